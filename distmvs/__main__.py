@@ -1,0 +1,3 @@
+from distmvs.cli.app import main
+
+main()

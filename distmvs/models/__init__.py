@@ -1,0 +1,1 @@
+"""Depth models behind one interface, and the refinement that they share."""

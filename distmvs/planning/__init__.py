@@ -1,0 +1,1 @@
+"""From a scene to one task per reference view."""

@@ -1,0 +1,1 @@
+"""Scenes: views, their photos, and the readers of other programs' projects."""
