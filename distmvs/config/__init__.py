@@ -19,7 +19,7 @@ class Config(Section):
     max_size: int = Field(3200, ge=0)
     """Photos are reduced to at most this many pixels on the long side. 0 keeps their size."""
 
-    models: dict[str, dict[str, Any]] = {}
+    models: dict[str, dict[str, Any]] = Field(default_factory=dict)
     """Each model's own settings, under its name."""
 
     scene: SceneConfig = SceneConfig()
