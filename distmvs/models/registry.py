@@ -37,4 +37,9 @@ def model_spec(name: str) -> ModelSpec:
 
 
 def model_settings(config: Config, name: str) -> Section:
-    return validate(model_spec(name).settings, config.models.get(name, {}), prefix=f"models.{name}.")
+    """Turning refinement off also turns off a model's own, which by convention is its setting `refine`."""
+    kind = model_spec(name).settings
+    values = config.models.get(name, {})
+    if not config.refine.enabled and "refine" in kind.model_fields:
+        values = values | {"refine": False}
+    return validate(kind, values, prefix=f"models.{name}.")
