@@ -21,7 +21,7 @@ _CLUTTER = (
 
 
 def add_facade(build: Builder, span: float, floor: float) -> None:
-    """A street front with relief, and things before it. The cameras see about `span` across; the ground is at `floor`."""
+    """A street front with relief and clutter. The cameras see about `span` across; the ground is at `floor`."""
     rng = build.rng
     blank_share = rng.uniform(0, 0.4)
     build.add(
@@ -72,9 +72,9 @@ def add_room(build: Builder, span: float, floor: float, eyes: np.ndarray) -> Non
         reach = max(least * rng.uniform(1, 1.5), (eyes @ outward).max() + 0.15 * distance)
         material = build.any_material(blank_share + 0.15, 0.12)
         build.add(shapes.BOX, outward * (reach + 10 * distance), 20 * distance, material, walls, casts_shadow=False)
-    for _ in range(int(build.between(15, 90))):
+    for _ in range(int(build.between(30, 130))):
         centre = rng.uniform(-1, 1, 3) * (0.8 * span, 0, 0.55 * span) + (0, rng.uniform(-0.4 * distance, depth), 0)
-        extent, draw = span * build.between(0.06, 0.5), rng.random()
+        extent, draw = span * build.between(0.08, 0.55), rng.random()
         if np.linalg.norm(eyes - centre, axis=1).min() < 0.3 * distance + extent:
             continue
         axes = Rotation.from_quat(rng.normal(size=4)).as_matrix() if rng.random() < 0.65 else walls

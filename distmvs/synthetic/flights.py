@@ -50,12 +50,12 @@ def _strips(count: int) -> list[tuple[np.ndarray, np.ndarray, float]]:
 
 
 def _orbits(count: int) -> list[tuple[np.ndarray, np.ndarray, float]]:
-    """Circles that dip, once each, low enough to see the sky."""
+    """Circles that rise and dip, low enough to see the sky."""
     centres = _serpentine(math.ceil(count / _ORBIT_VIEWS), _ORBIT_SPACING, _ORBIT_SPACING)
     poses = []
     for index in range(count):
         centre, angle = centres[index // _ORBIT_VIEWS][0], 2 * math.pi * index / _ORBIT_VIEWS
-        elevation = math.radians(42 + 14 * math.cos(angle))
+        elevation = math.radians(40 + 13 * math.cos(4 * angle))
         offset = 1.1 * ALTITUDE * np.array([0, -math.cos(elevation), math.sin(elevation)]) @ turn(angle)
         poses.append((centre + offset, centre, 0.0))
     return poses

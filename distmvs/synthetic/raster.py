@@ -22,7 +22,8 @@ def rasterise(corners: np.ndarray, values: np.ndarray, top: int, best: np.ndarra
     """Keep, in the rows of `best` and `winner` [H, W] that start at `top`, the largest value and its triangle.
 
     `corners` [T, 3, 3] are homogeneous sample positions, so nothing needs clipping. `values` [T, 3] over the
-    corners' last coordinate are interpolated: ones give inverse depth. Exact arithmetic on shared edges leaves no cracks.
+    corners' last coordinate are interpolated: ones give inverse depth. Without fast math, both triangles of an edge
+    round it alike, which leaves no cracks.
     """
     height, width = best.shape
     edges = np.empty((3, 3))

@@ -34,7 +34,7 @@ class Light(NamedTuple):
 
     @classmethod
     def random(cls, rng: np.random.Generator, sunny: bool = False) -> Light:
-        azimuth, elevation = rng.uniform(0, 2 * np.pi), rng.uniform(0.55, 1.2)
+        azimuth, elevation = rng.normal(-np.pi / 2, 1.1), rng.uniform(0.55, 1.2)
         sun = np.array([np.cos(elevation), 0, np.sin(elevation)]) @ turn(azimuth)
         strength = 0.55 if sunny else rng.uniform(0.1, 0.7)
         warmth = np.array([1.06, 1.0, 0.9])

@@ -28,7 +28,7 @@ from distmvs.synthetic.town import BLOCK, Town
 
 TRUTH_FORMAT = 1
 _SENSOR = Sensor(noise=1.5, blur=0.45, exposure_change=0.06, vignetting=0.08)
-_FEATURES_PER_BLOCK = 400
+_FEATURES_PER_BLOCK = 900
 _MARGIN = 50.0  # metres of town beyond the outermost camera
 _REACH = 220.0  # the furthest from a camera that blocks are drawn
 

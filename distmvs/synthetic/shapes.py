@@ -145,7 +145,7 @@ class Builder:
         """A second, coarser layer keeps the first from repeating."""
         texel = self.footprint * self.between(0.6, 1.6)
         layers = (self.pick(choices or self.atlas.irregular), self.pick(textures.NOISE))
-        return Material(colour, layers, (texel, texel * self.between(3, 7)), (contrast, 0.45 * contrast))
+        return Material(colour, layers, (texel, texel * self.between(3, 7)), (contrast, 0.3 * contrast))
 
     def blank(self, colour: ArrayLike) -> Material:
         """Nothing but a slow change of shade, and a grain at or below the level of the noise."""

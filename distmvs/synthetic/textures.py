@@ -16,7 +16,7 @@ LEVELS = 10
 MEAN = 80  # a texel holds its colour over the texture's mean colour, times this
 
 # Indices in every atlas. A folder's images follow the procedural ones.
-SMOOTH = range(0, 2)
+SMOOTH = range(2)
 NOISE = range(2, 6)
 LEAVES = range(6, 10)
 TILES = range(10, 14)
@@ -72,7 +72,7 @@ def _noise(rng: np.random.Generator, slope: float, strength: float) -> np.ndarra
     frequency = np.hypot(np.fft.fftfreq(SIZE)[:, None], np.fft.rfftfreq(SIZE)) + 1 / SIZE
     phases = np.exp(2j * np.pi * rng.random((2, *frequency.shape)))
     grey, hue = (field / field.std() for field in np.fft.irfft2(phases * frequency**-slope).astype(np.float32))
-    return np.exp(strength * (grey[..., None] + hue[..., None] * rng.normal(0, 0.25, 3).astype(np.float32)))
+    return np.exp(strength * (grey[..., None] + hue[..., None] * rng.normal(0, 0.13, 3).astype(np.float32)))
 
 
 def _leaves(rng: np.random.Generator, boxes: bool) -> np.ndarray:
@@ -80,7 +80,7 @@ def _leaves(rng: np.random.Generator, boxes: bool) -> np.ndarray:
     count = 5000
     image = np.full((SIZE, SIZE, 3), 120, np.uint8)
     radii = np.minimum(2.5 / np.sqrt(rng.random((count, 1))) * rng.uniform(0.4, 1.6, (count, 2)), 70).astype(int)
-    colours = rng.uniform(35, 220, (count, 1)) * rng.uniform(0.8, 1.2, (count, 3))
+    colours = rng.uniform(35, 220, (count, 1)) * rng.uniform(0.88, 1.12, (count, 3))
     centres = rng.integers(SIZE, size=(count, 2))
     for (x, y), (a, b), colour in zip(centres.tolist(), radii.tolist(), colours.tolist(), strict=True):
         if boxes:

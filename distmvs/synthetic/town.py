@@ -23,7 +23,7 @@ class Town:
         rng = np.random.default_rng([seed, 0])
         self._waves = rng.normal(0, 1, (4, 2)) * [[0.012], [0.025], [0.05], [0.12]]
         self._phases = rng.uniform(0, 2 * np.pi, 4)
-        self._road = Builder(rng, atlas, footprint).textured((0.42, 0.42, 0.43), textures.NOISE, 0.45)
+        self._road = Builder(rng, atlas, footprint).textured((0.47, 0.47, 0.47), textures.NOISE, 0.3)
         self.block = lru_cache(maxsize=512)(self._build_block)
 
     def ground(self, xy: ArrayLike) -> np.ndarray:
@@ -44,8 +44,8 @@ class Town:
         xy = np.stack(np.meshgrid(_GROUND_LINES, _GROUND_LINES), axis=-1) + corner
         grid = np.dstack([xy, self.ground(xy)])
         build.add_triangles(np.r_[shapes.grid_triangles(grid[:2]), shapes.grid_triangles(grid[1:, :2])], self._road)
-        soil = np.array([(0.36, 0.48, 0.24), (0.42, 0.5, 0.27), (0.56, 0.52, 0.4)][rng.integers(3)])
-        build.add_triangles(shapes.grid_triangles(grid[1:, 1:]), build.textured(soil, contrast=0.6))
+        soil = np.array([(0.4, 0.52, 0.29), (0.47, 0.54, 0.32), (0.62, 0.58, 0.45)][rng.integers(3)])
+        build.add_triangles(shapes.grid_triangles(grid[1:, 1:]), build.textured(soil, contrast=0.45))
         chequer = Material((0.5, 0.5, 0.5), (textures.TARGET, 0), (3 / textures.SIZE, 1), (1, 0))
         build.add(shapes.BOX, self.target(column, row) - (0, 0, 0.3), (2.4, 2.4, 0.6), chequer)
 
@@ -92,12 +92,12 @@ def _add_building(build: Builder, foot: np.ndarray) -> None:
             shapes.BOX,
             (0, 0, height + 0.2),
             (length + 0.4, width + 0.4, 0.4),
-            build.textured(build.colour(0.04), contrast=0.5),
+            build.textured(build.colour(0.04), contrast=0.35),
         )
         rise = 0.6
     else:
         rise = rng.uniform(2, 4)
-        roof = build.textured(_ROOF_COLOURS[rng.integers(4)], (*textures.TILES[:2], *textures.NOISE), 0.7)
+        roof = build.textured(_ROOF_COLOURS[rng.integers(4)], (*textures.TILES[:2], *textures.NOISE), 0.5)
         solid = shapes.GABLE if rng.random() < 0.6 else shapes.HIP
         add(solid, (0, 0, height + rise / 2), (length + 0.8, width + 0.8, rise), roof)
     for _ in range(rng.integers(1, 4)):
@@ -109,7 +109,7 @@ def _add_building(build: Builder, foot: np.ndarray) -> None:
 def add_tree(build: Builder, foot: np.ndarray, height: float) -> None:
     rng = build.rng
     bark = build.textured((0.3, 0.23, 0.17))
-    leaves = build.textured(np.array([0.24, 0.38, 0.17]) * rng.uniform(0.8, 1.25, 3), textures.NOISE, 1.0)
+    leaves = build.textured(np.array([0.24, 0.38, 0.17]) * rng.uniform(0.8, 1.25, 3), textures.NOISE, 0.8)
     build.add(shapes.POLE, np.add(foot, (0, 0, height / 4)), (height / 18, height / 18, height * 0.7), bark)
     if rng.random() < 0.25:
         build.add(shapes.CONE, np.add(foot, (0, 0, height * 0.7)), (height / 2, height / 2, height), leaves)
