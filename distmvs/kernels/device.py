@@ -6,6 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import DTypeLike
 
+from distmvs.extras import require
 from distmvs.kernels.launch import Kernel
 
 Array = Any  # a NumPy array on the CPU, a Numba device array on CUDA
@@ -61,6 +62,7 @@ class CpuDevice:
 def open_device(gpu: bool, threads: int = 1) -> Device:
     if not gpu:
         return CpuDevice(threads)
+    require("numba_cuda", extra="cuda")
     from distmvs.kernels.cuda import CudaDevice
 
     return CudaDevice()

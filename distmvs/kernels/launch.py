@@ -14,6 +14,8 @@ from typing import Any, TypeVar
 import numba
 import numpy as np
 from filelock import FileLock
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -75,12 +77,22 @@ def kernel(scratch: int = 0) -> Callable[[Callable[..., None]], Kernel]:
     return lambda body: Kernel(body, scratch)
 
 
+@intrinsic(prefer_literal=True)
+def _stack_floats(_: Any, count: Any) -> Any:
+    """Scratch on the stack aliases no argument, which lets LLVM vectorise loops that gather into it."""
+
+    def generate(context: Any, builder: Any, *_: Any) -> Any:
+        return cgutils.alloca_once(builder, context.get_data_type(numba.float32), size=count.literal_value)
+
+    return numba.types.CPointer(numba.float32)(count), generate
+
+
 body: Any = None  # these two are bound by Kernel.specialise
 SCRATCH = 1
 
 
 def _rows(first_row: int, end_row: int, columns: int, arguments: tuple[Any, ...]) -> None:
-    scratch = np.empty(SCRATCH, np.float32)
+    scratch = numba.carray(_stack_floats(SCRATCH), SCRATCH)
     for row in range(first_row, end_row):
         for column in range(columns):
             body(row, column, scratch, *arguments)

@@ -1,0 +1,40 @@
+"""The photometric model's way from random planes at the coarsest level to a half-size map."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from distmvs.cache import ByteCache
+from distmvs.geometry import DepthMap, DepthRange
+from distmvs.kernels.device import Device
+from distmvs.models.matching.field import PlaneField, Sweep, typical_baseline
+from distmvs.models.matching.packing import halved
+from distmvs.scene.photo import Photo
+
+COARSEST_SIDE = 128  # the search starts at the smallest level with at least this long a side
+MAX_PIXELS = 3_000_000  # of the map; refinement takes larger photos the rest of the way in tiles
+
+FIRST_SWEEPS = [Sweep(guesses=6, jitters=2, distinct=0.2, survey_above=0, fit_spacing=0)] * 3 + [
+    Sweep(guesses=2, jitters=2, distinct=0.2, survey_above=0)
+] * 2
+MIDDLE_SWEEPS = [Sweep(guesses=2, jitters=2, distinct=0.3, survey_above=0), Sweep(guesses=1, jitters=1, distinct=0.3)]
+LAST_SWEEPS = [Sweep(guesses=0, jitters=1, survey_above=0.15), Sweep(jitters=1)]
+
+
+@dataclass(frozen=True)
+class Photometric:
+    device: Device
+    cache: ByteCache
+
+    def estimate(self, reference: Photo, sources: Sequence[Photo], depth_range: DepthRange) -> DepthMap:
+        camera = reference.camera
+        finest = max(math.ceil(math.log(camera.width * camera.height / MAX_PIXELS, 4)), 1)
+        coarsest = max(math.floor(math.log2(max(camera.width, camera.height) / COARSEST_SIDE)), finest)
+        baseline = typical_baseline(camera, sources)
+        field = PlaneField.blank(self.device, halved(reference, coarsest, self.cache).camera, baseline)
+        for level in range(coarsest, finest - 1, -1):
+            photo, *others = (halved(each, level, self.cache) for each in (reference, *sources))
+            sweeps = FIRST_SWEEPS if level == coarsest else LAST_SWEEPS if level == finest else MIDDLE_SWEEPS
+            field = field.resampled(photo.camera)
+            field.improve(sweeps, photo, others, depth_range, self.cache)
+        return field.to_map()

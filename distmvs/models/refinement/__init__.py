@@ -1,0 +1,36 @@
+"""The second round of depth: any model's first map, checked against its sources' and polished at full size."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from distmvs.geometry import DepthMap, DepthRange, Window, split_into_tiles
+
+if TYPE_CHECKING:
+    from distmvs.cache import ByteCache
+    from distmvs.config.stages import RefineConfig
+    from distmvs.kernels.device import Device
+    from distmvs.scene.photo import Photo
+
+VERSION = 1  # raised whenever the same input would give another map
+
+
+def refine(
+    reference: Photo,
+    sources: Sequence[Photo],
+    first: DepthMap,
+    source_maps: Sequence[DepthMap | None],
+    depth_range: DepthRange,
+    config: RefineConfig,
+    device: Device,
+    cache: ByteCache,
+) -> Iterator[tuple[Window, DepthMap]]:
+    """The reference's map at its photo's size, tile by tile. `source_maps` are the sources' first maps."""
+    from distmvs.models.refinement.tile import enlarge_tile, refine_tile  # the driver needs only VERSION
+
+    for window in split_into_tiles(reference.camera.width, reference.camera.height, config.tile_size):
+        if config.enabled:
+            yield window, refine_tile(window, reference, sources, first, source_maps, depth_range, device, cache)
+        else:
+            yield window, enlarge_tile(window, reference, first)

@@ -1,0 +1,63 @@
+"""Takes one tile of a first map to full size."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from distmvs.cache import ByteCache
+from distmvs.geometry import DepthMap, DepthRange, Window
+from distmvs.geometry.frustum import window_seen
+from distmvs.kernels.device import Device
+from distmvs.models.matching.field import PlaneField, Sweep, typical_baseline
+from distmvs.models.matching.packing import halved, pixel_mapping
+from distmvs.scene.photo import Photo
+
+HALO = 16  # pixels of the first level that is refined
+RANGE_SLACK = 2.0  # propagation may follow a surface this far beyond the planned depth range
+
+COARSE_SWEEPS = [Sweep(jitters=1, survey_above=0.15)]
+FULL_SIZE_SWEEPS = [Sweep(distinct=0.8, survey_above=0.3), Sweep(distinct=0.8, survey_above=0)]
+
+
+def refine_tile(
+    window: Window,
+    reference: Photo,
+    sources: Sequence[Photo],
+    first: DepthMap,
+    source_maps: Sequence[DepthMap | None],
+    depth_range: DepthRange,
+    device: Device,
+    cache: ByteCache,
+) -> DepthMap:
+    top = max(round(math.log2(reference.camera.width / first.camera.width)), 1)
+    depth_range = DepthRange(depth_range.near / RANGE_SLACK, depth_range.far * RANGE_SLACK)
+    field = PlaneField.from_map(device, first, typical_baseline(reference.camera, sources))
+    padded = window.grown(HALO << top).intersection(reference.camera.window)
+    if padded != reference.camera.window:
+        reference, cache = reference.cropped(padded), ByteCache(0)  # no other tile has use for these crops
+        sources = [_part_seen(source, reference, depth_range, HALO << top) for source in sources]
+    for level in range(top, -1, -1):
+        photo, *others = (halved(each, level, cache) for each in (reference, *sources))
+        field = field.resampled(photo.camera)
+        field.improve(COARSE_SWEEPS if level else FULL_SIZE_SWEEPS, photo, others, depth_range, cache, source_maps)
+    return field.to_map().cropped(window.relative_to(padded))
+
+
+def enlarge_tile(window: Window, reference: Photo, first: DepthMap) -> DepthMap:
+    """Each pixel takes the first map's nearest values as they are."""
+    camera = reference.camera.cropped(window)
+    scale_x, scale_y, shift_x, shift_y = pixel_mapping(camera, first.camera)
+    columns = ((np.arange(camera.width) + 0.5) * scale_x + shift_x).astype(int).clip(0, first.camera.width - 1)
+    rows = ((np.arange(camera.height) + 0.5) * scale_y + shift_y).astype(int).clip(0, first.camera.height - 1)
+    depth, normal, confidence = (
+        part.take(rows, 0).take(columns, 1) for part in (first.depth, first.normal, first.confidence)
+    )
+    if reference.valid is not None:
+        depth, confidence = depth * reference.valid[window.slices], confidence * reference.valid[window.slices]
+    return DepthMap(depth, normal, confidence, camera)
+
+
+def _part_seen(source: Photo, tile: Photo, depth_range: DepthRange, margin: int) -> Photo:
+    window = window_seen(tile.camera, depth_range, source.camera, margin)
+    return source.cropped(Window(0, 0, 1, 1) if window.is_empty else window)
