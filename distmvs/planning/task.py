@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from distmvs.geometry import DepthRange
+from distmvs.planning.output import Output
 from distmvs.scene.scene import View
 
 
@@ -23,4 +24,5 @@ class Plan:
     point_spacing: float  # a typical pixel's footprint in world units; only sizes the cells of a first run
     left_out: dict[str, str] = field(default_factory=dict)  # views without a task, with the reason
     notes: tuple[str, ...] = ()
-    crs: str | None = None
+    crs: str | None = None  # of the points
+    output: Output = field(default_factory=Output)

@@ -1,0 +1,34 @@
+"""distmvs plan"""
+
+import json
+import os
+
+from distmvs.cli import options
+
+
+def command(
+    scene: options.SceneArgument,
+    model: options.Model = None,
+    max_size: options.MaxSize = None,
+    images: options.Images = None,
+    masks: options.Masks = None,
+    crs: options.Crs = None,
+    views: options.Views = None,
+    box: options.Box = None,
+    polygon: options.Polygon = None,
+    strict: options.Strict = False,
+    config_file: options.ConfigFile = None,
+    assignments: options.Assignments = None,
+    as_json: options.Json = False,
+) -> None:
+    """Check the input; print the models, work, bytes and time to expect."""
+    from distmvs.planning.description import as_text, describe
+    from distmvs.planning.plan import make_plan
+    from distmvs.scene.reading import read_scene
+
+    given = options.scene_options(images, masks, crs, views, box, polygon, strict)
+    config = options.build_config(config_file, assignments, given | {"model": model, "max_size": max_size})
+    found = read_scene(scene, config.scene)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    description = describe(found, make_plan(found, config), config, cores)
+    print(json.dumps(description, indent=2) if as_json else as_text(description))

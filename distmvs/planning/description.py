@@ -1,0 +1,84 @@
+"""What `distmvs plan` prints."""
+
+from collections import Counter
+from dataclasses import asdict
+from datetime import timedelta
+from typing import Any
+
+from distmvs.config import Config
+from distmvs.planning.estimate import estimate
+from distmvs.planning.task import Plan
+from distmvs.scene.georeference import parse_crs
+from distmvs.scene.scene import Scene
+
+LISTED_VIEWS = 50
+
+
+def describe(scene: Scene, plan: Plan, config: Config, cores: int) -> dict[str, Any]:
+    cameras = {task.name: plan.views[task.name].camera.limited_to(config.max_size) for task in plan.tasks}
+    return {
+        "scene": scene.source,
+        "views": len(plan.tasks),
+        "sparse_points": len(scene.points.xyz),
+        "models": dict(Counter(task.model for task in plan.tasks)),
+        "crs": plan.crs,
+        "heights": plan.output.heights,
+        "point_spacing": plan.point_spacing,
+        "estimate": asdict(estimate(plan, config.max_size, cores)),
+        "left_out": plan.left_out,
+        "notes": list(plan.notes),
+        "tasks": [
+            {
+                "name": task.name,
+                "width": cameras[task.name].width,
+                "height": cameras[task.name].height,
+                "model": task.model,
+                "reason": task.reason,
+                "depth_range": list(task.depth_range),
+                "sources": list(task.sources),
+                "neighbours": list(task.neighbours),
+            }
+            for task in plan.tasks
+        ],
+    }
+
+
+def as_text(description: dict[str, Any]) -> str:
+    cost = description["estimate"]
+    facts = {
+        "Scene": description["scene"],
+        "Work": f"{description['views']:,} views, {cost['megapixels']:,.1f} megapixels",
+        "Models": ", ".join(f"{model} for {count:,} views" for model, count in description["models"].items()),
+        "Time": f"about {timedelta(seconds=round(cost['seconds']))} on {cost['cores']} CPU cores",
+        "Storage": f"about {_size(cost['total_bytes'])}: {_size(cost['tile_bytes'])} of tiles, "
+        f"{_size(cost['point_bytes'])} of points, {_size(cost['intermediate_bytes'])} of intermediates",
+    }
+    if description["crs"]:
+        facts |= {"CRS": parse_crs(description["crs"], "the CRS").name, "Heights": description["heights"]}
+    lines = [*_task_table(description["tasks"]), "", *(f"{label + ':':9}{fact}" for label, fact in facts.items())]
+    lines += [f"Note: {note}." for note in description["notes"]]
+    lines += [f"Left out: {name}: {reason}." for name, reason in description["left_out"].items()]
+    return "\n".join(lines)
+
+
+def _task_table(tasks: list[dict[str, Any]]) -> list[str]:
+    rows = [("View", "Size", "Depth", "Model", "Sources")] + [
+        (
+            task["name"],
+            f"{task['width']}x{task['height']}",
+            "{:.4g} to {:.4g}".format(*task["depth_range"]),
+            f"{task['model']} ({task['reason']})",
+            ", ".join(task["sources"]),
+        )
+        for task in sorted(tasks, key=lambda task: task["name"])[:LISTED_VIEWS]
+    ]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    return lines + [f"... and {len(tasks) - LISTED_VIEWS:,} more; --json lists them all"] * (len(tasks) > LISTED_VIEWS)
+
+
+def _size(count: float) -> str:
+    unit, name = next(
+        (unit, name) for unit, name in ((1e12, "TB"), (1e9, "GB"), (1e6, "MB")) if count >= unit or unit == 1e6
+    )
+    return f"{count / unit:,.1f} {name}"
