@@ -8,7 +8,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 import torch
 from pydantic import Field
@@ -66,7 +66,10 @@ class Recipe(Section):
     """Samples per step."""
 
     learning_rate: float = Field(2e-3, gt=0)
-    """AdamW's rate at its peak."""
+    """The rate at its peak."""
+
+    optimiser: Literal["muon", "adamw"] = "muon"
+    """Muon orthogonalises each layer's update, and learns in fewer steps. Both take the same rate."""
 
     bfloat16: bool = True
     """Run convolutions in bfloat16 on processors that have it."""

@@ -1,7 +1,10 @@
 """Makes any network a depth model."""
 
 import math
+import zlib
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 import cv2
 import numpy as np
@@ -28,13 +31,15 @@ class NetworkModel:
         if isinstance(device, CpuDevice):
             torch.set_num_threads(device.threads)
 
-    def estimate(self, reference: Photo, sources: Sequence[Photo], depth_range: DepthRange) -> DepthMap:
+    def estimate(self, reference: Photo, sources: Sequence[Photo], depth_range: DepthRange, **guides: Any) -> DepthMap:
+        """`guides` go to the network's `infer`."""
         reference = self._working(reference)
         sources = [self._aligned(source, reference, depth_range) for source in sources[: self.settings.sources]]
         rig = Rig.of(reference.camera, [source.camera for source in sources], depth_range).to(self.device.name)
+        rig = replace(rig, seed=zlib.crc32(reference.name.encode()))
         with torch.inference_mode(), mixed_precision(self.device.name, self.settings.bfloat16):
             features = [self._features(photo) for photo in (reference, *sources)]
-            prediction = self.network.infer(features[0], features[1:], rig, self.settings, self.device)
+            prediction = self.network.infer(features[0], features[1:], rig, self.settings, self.device, **guides)
         return _as_depth_map(prediction, reference, rig, depth_range)
 
     def _working(self, photo: Photo, zoom: float = 1.0) -> Photo:

@@ -14,6 +14,7 @@ from distmvs.config.section import Section
 from distmvs.errors import InputError
 from distmvs.location import Location
 from distmvs.models.interface import Model, ModelSpec
+from distmvs.models.registry import model_spec
 
 if TYPE_CHECKING:
     from distmvs.cache import ByteCache
@@ -79,3 +80,10 @@ def read_weights_file(file: Location) -> bytes:
         return file.read_bytes()
     except OSError as error:
         raise InputError(file, f"these weights cannot be read ({error.strerror or 'not found'})", remedy) from error
+
+
+def trainable_spec(name: str) -> NetworkSpec:
+    spec = model_spec(name)
+    if not isinstance(spec, NetworkSpec):
+        raise InputError(f"model {name}", "has no weights", "Choose a network, such as rmvsnet")
+    return spec

@@ -27,6 +27,7 @@ class Rig:
     translation: Tensor  # [B, S, 3]
     near: Tensor  # [B], all 1
     far: Tensor  # [B]
+    seed: int = 0  # for a network that draws random numbers at inference; it follows from the view's name
 
     @classmethod
     def of(cls, reference: Camera, sources: Sequence[Camera], depth_range: DepthRange) -> Rig:

@@ -1,0 +1,1 @@
+"""Training data, and the loop that trains any network on it."""

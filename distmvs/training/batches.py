@@ -1,0 +1,104 @@
+"""Seeded batches: a step's number and the seed fix its samples, so a resumed training sees the same ones."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import cv2
+import numpy as np
+import torch
+
+from distmvs.errors import InputError
+from distmvs.geometry import DepthRange
+from distmvs.models.layers.depth_maps import normals_from_depth
+from distmvs.models.layers.rig import Rig
+from distmvs.models.network import Batch, Recipe
+from distmvs.training.crops import choose_range, crop_reference, crop_source, mirrored
+from distmvs.training.views import TrainingSet, TrainingView
+
+_ATTEMPTS = 50
+_LEVELS = np.linspace(0, 1, 256, dtype=np.float32)[:, None, None]
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """Some items of a set, and how often they are drawn."""
+
+    data: TrainingSet
+    items: range
+    share: float = 1.0
+
+
+def make_batch(parts: Sequence[Part], recipe: Recipe, seed: Sequence[int], augment: bool = True) -> Batch:
+    rng = np.random.default_rng(seed)
+    samples = [_draw_sample(parts, recipe, rng) for _ in range(recipe.batch_size)]
+    rigs, images, depths, visible = [], [], [], []
+    for (reference, *sources), depth_range in samples:
+        rigs.append(Rig.of(reference.camera, [source.camera for source in sources], depth_range))
+        photos = [view.rgb for view in (reference, *sources)]
+        images.append(_vary_colours(photos, rng) if augment else [photo / np.float32(255) for photo in photos])
+        depths.append(reference.depth / np.float32(depth_range.near))
+        visible.append([_visible(reference, source) for source in sources])
+    rig, depth = Rig.concatenate(rigs), torch.from_numpy(np.stack(depths))
+    normal = normals_from_depth(depth, rig.rays(rig.height, rig.width), reach=1)
+    known = (depth >= 1) & (depth <= rig.far[:, None, None])
+    return Batch(
+        torch.from_numpy(np.stack([group[0] for group in images])).permute(0, 3, 1, 2),
+        torch.from_numpy(np.array([group[1:] for group in images])).permute(0, 1, 4, 2, 3),
+        rig,
+        depth * known,
+        normal * known[:, None],
+        torch.from_numpy(np.array(visible)) & known[:, None],
+    )
+
+
+def _draw_sample(
+    parts: Sequence[Part], recipe: Recipe, rng: np.random.Generator
+) -> tuple[list[TrainingView], DepthRange]:
+    shares = np.array([part.share for part in parts])
+    for _ in range(_ATTEMPTS):
+        part = parts[rng.choice(len(parts), p=shares / shares.sum())]
+        whole, *others = part.data.draw(part.items[rng.integers(len(part.items))], recipe.sources, rng)
+        reference = crop_reference(whole, recipe.crop, rng)
+        sparse = reference.depth[::4, ::4]
+        inverse = np.sort(1 / sparse[sparse > 0].astype(np.float64))
+        if len(inverse) < 0.05 * sparse.size:
+            continue
+        middle = 1 / inverse[len(inverse) // 2]
+        sources = [crop_source(view, reference.camera, middle, recipe.margin, rng) for view in others]
+        depth_range = choose_range(inverse, reference.camera, [source.camera for source in sources], recipe, rng)
+        views = [reference, *sources]
+        return [mirrored(view) for view in views] if rng.random() < 0.5 else views, depth_range
+    raise InputError(
+        "the training data", f"{_ATTEMPTS} crops in a row held almost no true depth", "Check its depth maps"
+    )
+
+
+def _vary_colours(photos: Sequence[np.ndarray], rng: np.random.Generator) -> list[np.ndarray]:
+    """uint8 to float32: one change of tone for the whole sample, a smaller one for each photo, and sensor noise."""
+    gamma, contrast = np.exp(rng.normal(-0.1, 0.25)), 1 - 0.6 * rng.random() ** 3
+    floor, gain = rng.random() * (1 - contrast), np.exp(rng.normal(0.1, 0.1, 3))
+    difference, noise = 0.1 * rng.random() ** 2, np.float32(0.012 * rng.random() ** 3)
+    varied = []
+    for photo in photos:
+        own = np.exp(difference * (rng.normal(size=(2, 1)) + rng.normal(0, 0.3, (2, 3))))
+        table = ((floor + contrast * _LEVELS ** (gamma * own[0])) * gain * own[1]).clip(0, 1).astype(np.float32)
+        start = rng.integers(photo.size)
+        grain = _grain(photo.size)[start : start + photo.size].reshape(photo.shape)
+        varied.append(cv2.scaleAdd(grain, float(noise), cv2.LUT(photo, table)))
+    return varied
+
+
+@cache
+def _grain(size: int) -> np.ndarray:
+    return np.random.default_rng(0).standard_normal(2 * size, np.float32)
+
+
+def _visible(reference: TrainingView, source: TrainingView) -> np.ndarray:
+    """[H, W]: in the source's crop, and not behind its true depth."""
+    depth, warp = reference.depth, source.camera.warp_from(reference.camera).astype(np.float32)
+    x, y = (np.arange(side, dtype=np.float32) + 0.5 for side in depth.shape[::-1])
+    u, v, z = ((m[0] * x + (m[1] * y + m[2])[:, None]) * depth + m[3] for m in warp)
+    ahead = np.maximum(z, np.float32(1e-12))
+    seen = cv2.remap(source.depth, u / ahead - 0.5, v / ahead - 0.5, cv2.INTER_NEAREST, borderValue=-1)
+    return (z > 0) & ((seen == 0) | (seen > z * np.float32(1 - 4 / source.camera.focal)))
