@@ -2,21 +2,41 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import posixpath
+import random
 import re
+import time
 import uuid
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
-from distmvs.errors import InputError
+from distmvs.errors import DistmvsError, InputError
 from distmvs.extras import missing_extra
 
 _EXTRA_FOR_PROTOCOL = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "az": "azure", "abfs": "azure"}
+_VERSION_FIELDS = ("ETag", "etag", "generation", "mtime", "created")
+_LASTING_ERRORS = (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError, NotImplementedError)
+RETRY_SECONDS = 30.0
+
+T = TypeVar("T")
+
+
+class StorageError(DistmvsError):
+    """The store itself fails: it is full, or does not answer. No view is to blame."""
+
+
+class Listed(NamedTuple):
+    size: int
+    stamp: str  # changes whenever the file is written
 
 
 @dataclass(frozen=True)
@@ -59,16 +79,68 @@ class Location:
         return isinstance(self.fs, LocalFileSystem)
 
     def exists(self) -> bool:
-        return bool(self.fs.exists(self.path))
+        return bool(self._request(lambda: self.fs.exists(self.path)))
 
     def read_bytes(self) -> bytes:
-        return self.fs.cat_file(self.path)
+        return self._request(lambda: self.fs.cat_file(self.path))
+
+    def read_range(self, start: int, end: int) -> bytes:
+        return self._request(lambda: self.fs.cat_file(self.path, start, end))
+
+    def size(self) -> int:
+        return self._request(lambda: self.fs.size(self.path))
+
+    def listing(self) -> dict[str, Listed]:
+        """What lies directly in this folder, by name. Empty if there is no such folder."""
+        try:
+            entries = self._request(lambda: self.fs.ls(self.path, detail=True))
+        except FileNotFoundError:
+            return {}
+        return {
+            posixpath.basename(entry["name"].rstrip("/")): Listed(entry["size"] or 0, _stamp(entry))
+            for entry in entries
+            if entry["name"].rstrip("/") != self.path.rstrip("/") or entry["size"]
+        }
+
+    def remove(self) -> None:
+        with suppress(FileNotFoundError):
+            self._request(lambda: self.fs.rm_file(self.path))
 
     def publish(self, data: bytes) -> None:
         """Write the file so that readers see all of it or none."""
-        if not self.is_local:
-            self.fs.pipe_file(self.path, data)
-            return
+        try:
+            if self.is_local:
+                self._replace(data)
+            else:
+                self._request(lambda: self.fs.pipe_file(self.path, data))
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            raise StorageError(
+                self, "cannot be written, because the disk is full", "Free some space and run the same command again"
+            ) from error
+
+    def _request(self, call: Callable[[], T]) -> T:
+        """Throttling and dropped connections are tried again, with backoff."""
+        if self.is_local:
+            return call()
+        deadline, pause = time.monotonic() + RETRY_SECONDS, 0.1
+        while True:
+            try:
+                return call()
+            except (*_LASTING_ERRORS, MemoryError):
+                raise
+            except Exception as error:  # each store's driver has exceptions of its own
+                if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+                    raise
+                if time.monotonic() + pause > deadline or "Credential" in type(error).__name__:
+                    cause = f"the store keeps failing ({type(error).__name__}: {without_secrets(str(error))})"
+                    remedy = "Check its endpoint and your credentials, then run the same command again"
+                    raise StorageError(self, cause, remedy) from None
+            time.sleep(pause * random.uniform(0.5, 1.5))
+            pause *= 2
+
+    def _replace(self, data: bytes) -> None:
         target = Path(self.path)
         target.parent.mkdir(parents=True, exist_ok=True)
         partial = target.with_name(f".{uuid.uuid4().hex}.partial")
@@ -77,6 +149,15 @@ class Location:
             partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)
+
+
+def without_secrets(text: str) -> str:
+    """Any text, with the passwords and queries of its URLs taken out."""
+    return re.sub(r"(://)(?:[^/@\s]*:[^/\s]*@)?([^?\s]*)(?:\?[^\s\"']*)?", r"\1\2", text)
+
+
+def _stamp(entry: dict[str, Any]) -> str:
+    return " ".join(str(entry[field]) for field in _VERSION_FIELDS if field in entry)
 
 
 @lru_cache(maxsize=256)

@@ -1,0 +1,41 @@
+"""One worker on threads of this process."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from queue import SimpleQueue
+
+from distmvs.config import Config
+from distmvs.kernels.warm_up import needs_compiling
+from distmvs.location import Location
+from distmvs.runtime.pool import Demand, Event, Joined, Returned, Role, Shape, drain
+from distmvs.runtime.steps import Step
+from distmvs.runtime.worker import Worker
+
+
+class LocalPool:
+    uses_gpus = False  # the one worker does everything, and has the GPU if the settings give it one
+
+    def __init__(self, out: Location, config: Config, make_worker: Callable[..., Worker] | None = None) -> None:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        shape = Shape(config.runtime.cpus_per_actor or cores, config.runtime.gpus_per_actor or 0)
+        self._worker = (make_worker or Worker)(out, config, shape)
+        self._threads = ThreadPoolExecutor(shape.slots, thread_name_prefix="step")
+        self._events: SimpleQueue[Event] = SimpleQueue()
+        self._events.put(Joined(0, shape, needs_compiling()))
+
+    def adjust(self, demands: dict[Role, Demand]) -> None:
+        pass
+
+    def submit(self, worker: int, step: Step, frugal: bool) -> None:
+        self._threads.submit(lambda: self._events.put(Returned(worker, step.path, self._worker.run(step, frugal))))
+
+    def events(self, timeout: float) -> list[Event]:
+        return drain(self._events, timeout)
+
+    def release(self, worker: int) -> bool:
+        return False
+
+    def close(self) -> None:
+        self._threads.shutdown(cancel_futures=True)
+        self._worker.close()

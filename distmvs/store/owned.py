@@ -1,0 +1,65 @@
+"""The points that one view owns, cut into pieces by cell. An intermediate, so its format is plain bytes.
+
+The pieces' rows come first, then JSON with the record, then that JSON's checksum and length.
+"""
+
+import json
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from distmvs.location import Location
+from distmvs.store.layout import DamagedObject
+from distmvs.store.objects import StoredObject, checksum
+from distmvs.store.points import ROW, Cell
+
+_TRAILER_BYTES = 24
+
+
+class Piece(NamedTuple):
+    cell: Cell
+    start: int  # in bytes
+    points: int
+    checksum: str
+
+    @property
+    def end(self) -> int:
+        return self.start + self.points * ROW.itemsize
+
+
+def pieces_of(record: dict[str, Any]) -> list[Piece]:
+    return [Piece(tuple(cell), *rest) for cell, *rest in record["pieces"]]
+
+
+def encode_owned(by_cell: Iterable[tuple[Cell, np.ndarray]], record: dict[str, Any]) -> tuple[bytes, dict[str, Any]]:
+    """From rows [N] of ROW by cell. Returns the object, and the record with its `pieces`."""
+    chunks, pieces, start = [], [], 0
+    for cell, rows in by_cell:
+        chunks.append(memoryview(rows.view(np.uint8)))
+        pieces.append(Piece(cell, start, len(rows), checksum(chunks[-1])))
+        start += rows.nbytes
+    record = record | {"pieces": pieces}
+    about = json.dumps(record).encode()
+    return b"".join([*chunks, about, checksum(about).encode(), len(about).to_bytes(8, "little")]), record
+
+
+def read_piece(location: Location, piece: Piece) -> np.ndarray:
+    """[N] of ROW, in one request."""
+    stored = StoredObject(location, piece.end)
+    data = stored.read(piece.start, piece.end)
+    stored.verify(data, piece.checksum)
+    return np.frombuffer(data, ROW)
+
+
+def verified_record(stored: StoredObject) -> dict[str, Any]:
+    end = stored.size - _TRAILER_BYTES
+    trailer = bytes(stored.read(end, stored.size))
+    about = stored.read(end - int.from_bytes(trailer[16:], "little"), end)
+    stored.verify(about, trailer[:16].decode("latin-1"))
+    record = json.loads(bytes(about))
+    if not stored.location.relative.endswith(record["path"]):
+        raise DamagedObject(stored.location, f"holds the bytes of {record['path']}")
+    for piece in pieces_of(record):
+        stored.verify(stored.read(piece.start, piece.end), piece.checksum)
+    return record
