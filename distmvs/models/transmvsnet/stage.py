@@ -1,0 +1,71 @@
+"""One stage of the cascade: match, weigh the views, merge and regularise."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from distmvs.kernels.device import Device
+from distmvs.models.layers.cost_volume import correlation
+from distmvs.models.layers.unet3d import UNet3d, conv3d_bn_relu
+
+_FIRST_GAIN = 8.0  # logits per unit of correlation
+
+
+class VolumeWeights(nn.Sequential):
+    """A source's weight [B, 1, 1, H, W]: the best score of any of its correlations [B, G, D, H, W]."""
+
+    def __init__(self, groups: int) -> None:
+        super().__init__(conv3d_bn_relu(groups, 16, 1), conv3d_bn_relu(16, 8, 1), nn.Conv3d(8, 1, 1))
+
+    def forward(self, volume: Tensor) -> Tensor:
+        return super().forward(volume).float().amax(2, keepdim=True).sigmoid()
+
+
+class PeakWeights(nn.Sequential):
+    """The same from its best and its mean correlation around the pixel, at a fraction of the cost."""
+
+    def __init__(self) -> None:
+        super().__init__(nn.Conv2d(2, 8, 3, padding=1), nn.ReLU(inplace=True), nn.Conv2d(8, 1, 3, padding=1))
+
+    def forward(self, volume: Tensor) -> Tensor:
+        similarity = volume.detach().mean(1)
+        summary = torch.stack([similarity.amax(1), similarity.mean(1)], -1).permute(0, 3, 1, 2)
+        return (super().forward(summary).float() + 4 * summary[:, :1] - 3).sigmoid()[:, None]
+
+
+class Stage(nn.Module):
+    def __init__(self, groups: int, widths: Sequence[int], weigh: nn.Module | None, direct: bool) -> None:
+        super().__init__()
+        self.groups, self.weigh = groups, weigh
+        self.unet = UNet3d(groups, widths)
+        self.gain = nn.Parameter(torch.ones(())) if direct else None
+        if direct:
+            nn.init.zeros_(self.unet.logit.weight)
+
+    def merge(
+        self,
+        maps: Sequence[Tensor],
+        warps: Tensor,
+        inverse_depth: Tensor,
+        weights: Sequence[Tensor],
+        device: Device | None,
+    ) -> tuple[Tensor, list[Tensor]]:
+        """The sources' weighted mean correlation [B, G, D, H, W], and their weights.
+
+        `maps` are the reference's and then the sources'. A stage that does not weigh views enlarges `weights`.
+        """
+        total, used = torch.zeros((), device=warps.device), []
+        for s, source in enumerate(maps[1:]):
+            volume = correlation(maps[0], source, warps[:, s], inverse_depth, self.groups, device)
+            used.append(
+                self.weigh(volume) if self.weigh else F.interpolate(weights[s].detach(), (1, *volume.shape[3:]))
+            )
+            total = torch.addcmul(total, volume, used[-1])
+        return total / (sum(used) + 1e-5), used
+
+    def forward(self, volume: Tensor) -> Tensor:
+        """Logits [B, D, H, W] in float32."""
+        logits = self.unet(volume.contiguous(memory_format=torch.channels_last_3d)).float()
+        return logits if self.gain is None else logits + _FIRST_GAIN * self.gain * volume.mean(1)
