@@ -114,3 +114,15 @@ def group_summer(groups: int) -> Any:
         return types.UniTuple(types.float32, groups)(lanes), emit
 
     return sums
+
+
+@intrinsic
+def where_positive(_: Any, values: Any, test: Any) -> Any:
+    """The lanes of `values` where `test` is above 0, and 0 elsewhere."""
+
+    def emit(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
+        kept, tested = (_operand(builder, operand, values.count) for operand in operands)
+        zero = kept.type(None)
+        return _tuple(builder, builder.select(builder.fcmp_ordered(">", tested, zero), kept, zero))
+
+    return values(values, test), emit

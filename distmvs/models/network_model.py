@@ -43,8 +43,7 @@ class NetworkModel:
         return _as_depth_map(prediction, reference, rig, depth_range)
 
     def _working(self, photo: Photo, zoom: float = 1.0) -> Photo:
-        size = (self.settings.scale * zoom, self.settings.max_megapixels * min(zoom**2, 2), self.network.size_multiple)
-        return working_photo(photo, *size)
+        return working_photo(photo, self.settings, self.network.size_multiple, zoom)
 
     def _aligned(self, source: Photo, reference: Photo, depth_range: DepthRange) -> Photo:
         """The source at about the reference's scale and roll."""

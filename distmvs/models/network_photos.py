@@ -7,14 +7,19 @@ import cv2
 import numpy as np
 
 from distmvs.geometry import Camera
+from distmvs.models.network_spec import NetworkSettings
 from distmvs.scene.photo import Photo
 
 ROLL_STEP = math.radians(15)  # coarse, so that neighbouring references share a source's cached features
 
 
-def working_photo(photo: Photo, scale: float, max_megapixels: float, multiple: int) -> Photo:
+def working_photo(photo: Photo, settings: NetworkSettings, multiple: int, zoom: float = 1.0) -> Photo:
+    """At the size that the settings give it, times `zoom`."""
     camera = photo.camera
-    factor = min(scale, math.sqrt(max_megapixels * 1e6 / (camera.width * camera.height)))
+    megapixels = camera.width * camera.height / 1e6
+    factor = max(settings.scale, min(math.sqrt(settings.min_megapixels / megapixels), 2))
+    factor = zoom * min(factor, math.sqrt(settings.max_megapixels / megapixels))
+    factor = min(factor, math.sqrt(2 * settings.max_megapixels / megapixels))
     width, height = (max(round(side * factor / multiple), 2) * multiple for side in (camera.width, camera.height))
     resized = photo.resized(width, height)
     if factor < 0.75 or resized is photo:

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from distmvs.models.network import Network
 
 MAX_WEIGHTS_BYTES = 1 << 31
+WEIGHTS_REMEDY = "Name a file written by distmvs train or distmvs convert"
 
 
 class NetworkSettings(Section):
@@ -35,6 +36,9 @@ class NetworkSettings(Section):
 
     scale: float = Field(1.0, gt=0, le=2)
     """The size at which the network sees a photo, as a share of the photo's sides."""
+
+    min_megapixels: float = Field(0.0, ge=0)
+    """Photos that would be smaller are enlarged towards this, to at most twice their size, for a finer map."""
 
     max_megapixels: float = Field(2.0, gt=0)
     """Photos that would still be larger are reduced to this, which bounds the network's memory."""
@@ -72,8 +76,7 @@ def network_spec(network: str, settings: type[NetworkSettings], version: int, sh
     return NetworkSpec(settings, version, load, weights_digest, network=network, shipped_weights=shipped_weights)
 
 
-def read_weights_file(file: Location) -> bytes:
-    remedy = "Name a file written by distmvs train or distmvs convert"
+def read_weights_file(file: Location, remedy: str = WEIGHTS_REMEDY) -> bytes:
     try:
         if file.fs.size(file.path) > MAX_WEIGHTS_BYTES:
             raise InputError(file, f"is over {MAX_WEIGHTS_BYTES >> 30} GB", remedy)

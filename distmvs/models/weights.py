@@ -14,13 +14,12 @@ from distmvs.config.loading import validate
 from distmvs.errors import InputError
 from distmvs.location import Location
 from distmvs.models.network import Network
-from distmvs.models.network_spec import read_weights_file
+from distmvs.models.network_spec import WEIGHTS_REMEDY, read_weights_file
 
 N = TypeVar("N", bound=Network)
 
 FORMAT_VERSION = 1
 _METADATA_KEY = "distmvs"
-_REMEDY = "Name a file written by distmvs train or distmvs convert"
 
 
 def write_tensors(file: Location, tensors: Mapping[str, Tensor], record: Mapping[str, Any]) -> None:
@@ -41,7 +40,7 @@ def read_tensors(file: Location) -> tuple[dict[str, Tensor], dict[str, Any]]:
         record = json.loads(header["__metadata__"][_METADATA_KEY])
         version, checksum = record["format"], record.pop("checksum")
     except (safetensors.SafetensorError, ValueError, KeyError, TypeError) as error:
-        raise InputError(file, "is damaged, or is not a distmvs weights file", _REMEDY) from error
+        raise InputError(file, "is damaged, or is not a distmvs weights file", WEIGHTS_REMEDY) from error
     if version != FORMAT_VERSION:
         raise InputError(file, f"has weights format {version}, which this release cannot read", "Upgrade distmvs")
     if checksum != _checksum(tensors, record):
@@ -58,7 +57,7 @@ def save_network(network: Network, file: Location, origin: Mapping[str, Any]) ->
 def load_network(kind: type[N], file: Location) -> N:
     tensors, record = read_tensors(file)
     if record.get("model") != kind.name:
-        raise InputError(file, f"holds weights for {record.get('model')}, not for {kind.name}", _REMEDY)
+        raise InputError(file, f"holds weights for {record.get('model')}, not for {kind.name}", WEIGHTS_REMEDY)
     network = kind(validate(type(kind.presets["shipped"]), record["architecture"], file, "architecture."))
     load_renamed(network, tensors, {name: name for name in network.state_dict()}, file)
     return network.eval()

@@ -23,7 +23,8 @@ def as_svg(history: Sequence[Row]) -> str:
     names = [name for name in _columns(history) if name not in ("step", "cpu_seconds")]
     across, down = _WIDTH + 2 * _MARGIN, _HEIGHT + 2 * _MARGIN
     charts = (
-        f'<g transform="translate({index % 3 * across + _MARGIN} {index // 3 * down + _MARGIN})">{_chart(history, name)}</g>'
+        f'<g transform="translate({index % 3 * across + _MARGIN} {index // 3 * down + _MARGIN})">'
+        f"{_chart(history, name)}</g>"
         for index, name in enumerate(names)
     )
     size = f'width="{3 * across}" height="{-(-len(names) // 3) * down}"'

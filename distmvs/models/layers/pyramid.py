@@ -20,17 +20,29 @@ def conv_bn_relu(inputs: int, outputs: int, kernel: int = 3, stride: int = 1, di
     return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
 
 
+def conv_relu(inputs: int, outputs: int, kernel: int = 3, stride: int = 1, dilation: int = 1) -> nn.Sequential:
+    convolution = nn.Conv2d(inputs, outputs, kernel, stride, dilation * (kernel - 1) // 2, dilation)
+    nn.init.kaiming_normal_(convolution.weight, nonlinearity="relu")
+    return nn.Sequential(convolution, nn.ReLU(inplace=True))
+
+
 class Encoder(nn.ModuleList):
     """A map per level. Each level's first layer halves the size, but for level 0, where its stride is given."""
 
-    def __init__(self, levels: Sequence[Sequence[tuple[int, ...]]], inputs: int = 3, first_stride: int = 1) -> None:
+    def __init__(
+        self,
+        levels: Sequence[Sequence[tuple[int, ...]]],
+        inputs: int = 3,
+        first_stride: int = 1,
+        normalised: bool = True,
+    ) -> None:
         super().__init__()
         self.widths = []
         for level, layers in enumerate(levels):
             blocks = []
             for index, (kernel, width, dilation) in enumerate(Layer(*layer) for layer in layers):
                 stride = 1 if index else 2 if level else first_stride
-                blocks.append(conv_bn_relu(inputs, width, kernel, stride, dilation))
+                blocks.append((conv_bn_relu if normalised else conv_relu)(inputs, width, kernel, stride, dilation))
                 inputs = width
             self.append(nn.Sequential(*blocks))
             self.widths.append(inputs)
