@@ -17,10 +17,10 @@ from numpy.typing import ArrayLike
 from PIL import Image
 
 from distmvs.errors import InputError
+from distmvs.export.colmap_model import write_model
 from distmvs.geometry import Camera, DepthMap
 from distmvs.scene.photo import Photo
 from distmvs.synthetic import flights
-from distmvs.synthetic.colmap_model import write_model
 from distmvs.synthetic.rendering import Light, RenderedView, Sensor, Stage
 from distmvs.synthetic.shapes import Mesh, areas
 from distmvs.synthetic.textures import load_atlas

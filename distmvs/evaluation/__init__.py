@@ -1,0 +1,1 @@
+"""Scores against a true cloud, mesh or depth maps."""

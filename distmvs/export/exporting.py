@@ -1,0 +1,79 @@
+"""Checks what was asked for, and has the format's writer make it."""
+
+from __future__ import annotations
+
+import importlib
+import math
+import os
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import NamedTuple
+
+from distmvs.errors import InputError
+from distmvs.export.destination import staged
+from distmvs.export.frame import select
+from distmvs.export.options import ExportOptions, Kind
+from distmvs.export.workers import Map, Workers, thread_map
+from distmvs.extras import require
+from distmvs.location import Location
+from distmvs.result import Result
+
+
+class Format(NamedTuple):
+    kind: Kind
+    suffixes: tuple[str, ...]  # none for a folder
+    module: str  # its `write(path, selection, options, workers)` says what it wrote
+    extra: tuple[str, ...] = ()  # an extra's name, then the libraries needed of it
+    options: tuple[str, ...] = ()  # those of _PARTICULAR that apply
+    is_heavy: bool = False
+
+
+_PARTICULAR = ("up", "resolution", "simplify", "images")
+_FORMATS = (
+    Format("points", (".ply",), "ply", options=("up",)),
+    Format("points", (".copc.laz",), "copc", ("maps", "laspy", "lazrs"), ("up",)),
+    Format("points", (".laz",), "laz", ("maps", "laspy", "lazrs"), ("up",)),
+    Format("depth", (), "depth_maps"),
+    Format("dsm", (".tif", ".tiff"), "dsm", ("maps", "rasterio"), ("up", "resolution"), True),
+    Format("ortho", (".tif", ".tiff"), "ortho", ("maps", "rasterio"), ("up", "resolution", "images"), True),
+    Format("mesh", (".ply", ".obj", ".glb"), "mesh", ("mesh", "open3d"), ("up", "resolution", "simplify"), True),
+    Format("colmap", (), "colmap", options=("images",), is_heavy=True),
+)
+
+
+def format_of(kind: Kind, target: Location) -> Format:
+    for entry in _FORMATS:
+        if entry.kind == kind and (not entry.suffixes or str(target).lower().endswith(entry.suffixes)):
+            return entry
+    suffixes = ", ".join(suffix for entry in _FORMATS if entry.kind == kind for suffix in entry.suffixes)
+    others = ", ".join(dict.fromkeys(entry.kind for entry in _FORMATS if entry.kind != kind))
+    raise InputError(target, f"names no format for --kind {kind}", f"End it in {suffixes}, or give --kind {others}")
+
+
+def export(
+    result: Result,
+    target: str | os.PathLike[str] | Location,
+    options: ExportOptions | None = None,
+    open_map: Callable[[], AbstractContextManager[Map]] = lambda: nullcontext(thread_map),
+    show_progress: bool = False,
+) -> str:
+    """Write a file or folder at a path or URL, and say what it holds. `open_map` starts the workers for its tasks."""
+    target, options = Location.of(target), options or ExportOptions()
+    chosen = format_of(options.kind, target)
+    _check(options, chosen)
+    for library in chosen.extra[1:]:
+        require(library, chosen.extra[0])
+    selection = select(result, options)
+    writer = importlib.import_module(f"distmvs.export.{chosen.module}")
+    with staged(target, not chosen.suffixes, options.overwrite) as path, open_map() as parallel_map:
+        return writer.write(path, selection, options, Workers(parallel_map, show_progress))
+
+
+def _check(options: ExportOptions, chosen: Format) -> None:
+    for name in _PARTICULAR:
+        if getattr(options, name) is not None and name not in chosen.options:
+            raise InputError(f"--{name}", f"does not apply to --kind {options.kind}", "Leave it out")
+    if options.resolution is not None and not 0 < options.resolution < math.inf:
+        raise InputError("--resolution", f"is {options.resolution}", "Give a length above 0")
+    if options.simplify is not None and not 0 < options.simplify <= 1:
+        raise InputError("--simplify", f"is {options.simplify}", "Give the share of triangles to keep, like 0.1")
