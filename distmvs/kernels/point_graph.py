@@ -7,24 +7,13 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from numba.extending import intrinsic
 
 from distmvs.kernels.device import Array
-from distmvs.kernels.lanes import _operand, _tuple, add, loader, multiply, store, subtract
+from distmvs.kernels.lanes import add, loader, multiply, store, subtract, where_positive
 from distmvs.kernels.launch import Kernel
 from distmvs.kernels.scalars import ONE, ZERO, f32, i32
 
 _FAR = f32(1e30)
-
-
-@intrinsic
-def where_positive(_: Any, values: Any, test: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
-        kept, tested = (_operand(builder, operand, values.count) for operand in operands)
-        zero = kept.type(None)
-        return _tuple(builder, builder.select(builder.fcmp_ordered(">", tested, zero), kept, zero))
-
-    return values(values, test), emit
 
 
 @cache
@@ -77,7 +66,7 @@ def pooling_kernel(channels: int) -> Kernel:
         total = multiply(centre, ZERO)
         for k in range(graph.shape[1]):
             edge = subtract(load(theirs, graph[point, k]), centre)
-            total = add(total, where_positive(edge, edge))  # type: ignore[call-arg]
+            total = add(total, where_positive(edge, edge))
         store(out, point, multiply(total, ONE / f32(graph.shape[1])))
 
     body.__name__ = f"pooling_{channels}"
@@ -95,7 +84,7 @@ def pooling_backward_kernel(channels: int) -> Kernel:
             total = multiply(centre, ZERO)
             for k in range(graph.shape[1]):
                 other = graph[point, k]
-                share = where_positive(slope, subtract(load(theirs, other), centre))  # type: ignore[call-arg]
+                share = where_positive(slope, subtract(load(theirs, other), centre))
                 store(gradients[1], other, add(load(gradients[1], other), share))
                 total = subtract(total, share)
             store(gradients[0], point, total)

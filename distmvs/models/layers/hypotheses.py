@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from distmvs.config.section import Section
+from distmvs.models.layers.precision import full_precision
 from distmvs.models.layers.rig import Rig
 from distmvs.models.network import Batch
 
@@ -103,6 +104,18 @@ def enlarge(index: Tensor, size: tuple[int, int], edge: float) -> Tensor:
     """[B, h, w] to `size`: bilinear, but nearest where that differs by more than `edge`, to keep surfaces apart."""
     smooth, nearest = (F.interpolate(index[:, None], size, mode=mode)[:, 0] for mode in ("bilinear", "nearest-exact"))
     return torch.where((smooth - nearest).abs() > edge, nearest, smooth)
+
+
+def unevenness(index: Tensor, side: int) -> Tensor:
+    """[B, H, W] less its mean over a square around each pixel."""
+    padded = F.pad(index, (side // 2,) * 4, mode="replicate")
+    return index - F.avg_pool2d(F.avg_pool2d(padded, (1, side), 1), (side, 1), 1)
+
+
+@full_precision
+def channel_mean(volume: Tensor) -> Tensor:
+    """Of a channels-last [B, C, D, H, W]. As a product it is several times quicker than `mean`."""
+    return volume.movedim(1, -1) @ volume.new_full(volume.shape[1:2], 1 / volume.shape[1])
 
 
 def shifted(warps: Tensor, reference: tuple[float, float], source: float = 0) -> Tensor:

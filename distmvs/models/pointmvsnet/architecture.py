@@ -47,7 +47,7 @@ class Architecture(Section):
     mlp: tuple[int, ...] = (16,)
 
     batch_norm: bool = False
-    """In PointFlow. Without it, its layers have biases, and train through the fused kernel."""
+    """In the encoders and PointFlow. Without it, layers have biases, and EdgeConv trains through its fused kernel."""
 
     metric_points: bool = False
     """Points are normalised x, y and z, and not their column, row and disparity."""

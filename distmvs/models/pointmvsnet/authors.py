@@ -34,7 +34,7 @@ MODULE_NAMES = _module_names()
 
 def load_authors(network: nn.Module, tensors: Mapping[str, Tensor], file: object) -> None:
     """Their point layers are 1D convolutions of width 1, and their photos are BGR."""
-    flat = {name.removeprefix("module."): t.squeeze(2) if t.ndim == 3 else t for name, t in tensors.items()}
+    flat = {name: t.squeeze(2) if t.ndim == 3 else t for name, t in tensors.items()}
     load_renamed(network, flat, tensor_names(network, MODULE_NAMES), file)
     with torch.no_grad():
         for weight in map(network.get_parameter, _FIRST_CONVOLUTIONS):

@@ -17,13 +17,13 @@ class PhotoFeatures(nn.Module):
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
         a = self.architecture = architecture
-        self.encoder = Encoder(a.encoder)
+        self.encoder = Encoder(a.encoder, normalised=a.batch_norm)
         widths = self.encoder.widths
         self.head = nn.Conv2d(widths[-1], a.coarse_width, 3, padding=1, bias=False)
         if a.flow_width:
             self.pyramid = FeaturePyramid(widths, [a.flow_width] * len(widths), enlarge="bilinear")
         else:
-            self.flow_encoder = Encoder(a.encoder)
+            self.flow_encoder = Encoder(a.encoder, normalised=a.batch_norm)
             self.flow_head = nn.Conv2d(widths[-1], a.coarse_width, 3, padding=1, bias=False)
         self.fetched_width = a.flow_width or widths[-3] + widths[-2] + a.coarse_width
 

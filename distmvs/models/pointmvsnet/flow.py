@@ -6,12 +6,11 @@ from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from distmvs.geometry import Window
 from distmvs.kernels.device import Device
 from distmvs.models.layers.cost_volume import variance
-from distmvs.models.layers.hypotheses import Ladder, shifted
+from distmvs.models.layers.hypotheses import Ladder, channel_mean, shifted, unevenness
 from distmvs.models.layers.rig import pixel_centres
 from distmvs.models.pointmvsnet.architecture import Architecture
 from distmvs.models.pointmvsnet.graph import EdgeConv, Graph
@@ -19,6 +18,7 @@ from distmvs.models.pointmvsnet.graph import EdgeConv, Graph
 REACH = 2  # trial points on each side of the current one
 FIRST_GAIN = 8.0  # cost per unit of variance
 _XYZ_COPIES = 8
+_EVEN_SIDE = 7  # of the square that a point is compared with
 _STEP_LENGTH = 1.25  # in pixels, where points are not metric: nearer than a diagonal neighbour, not than one beside
 
 
@@ -62,7 +62,7 @@ class PointFlow(nn.Module):
 
     def halo(self, dilation: int) -> int:
         """How many pixels away a point can still affect another."""
-        return len(self.edges) * self.architecture.radius * dilation + 1
+        return len(self.edges) * self.architecture.radius * dilation + _EVEN_SIDE // 2
 
     def forward(self, index: Tensor, field: Field, window: Window, device: Device | None = None) -> Tensor:
         """The trials' logits [B, T, h, w] for a window of the current map [B, H, W]."""
@@ -78,7 +78,7 @@ class PointFlow(nn.Module):
         for edge in self.edges:
             layers.append(edge(layers[-1], graph))
         cost = self.cost(self.mlp(torch.cat(layers[1:], 1))).view_as(trials).float()
-        return -(cost + FIRST_GAIN * self.gain * fetched.mean(-1)) if a.quick_start else -cost
+        return -(cost + FIRST_GAIN * self.gain * channel_mean(fetched.movedim(-1, 1))) if a.quick_start else -cost
 
     def fetch(self, trials: Tensor, field: Field, window: Window, device: Device | None = None) -> Tensor:
         """The views' variance at each trial point, [B, T, h, w, C]. Sampling positions carry no gradient."""
@@ -100,7 +100,7 @@ class PointFlow(nn.Module):
         """Positions, and as features how far each trial lies from its own point and from those around it."""
         x, y = pixel_centres(steps.shape[2], steps.shape[3], steps.device)[:, None, None].expand(2, *steps.shape)
         own = steps[:, REACH, None]
-        bump = own - F.avg_pool2d(F.pad(own, (1, 1, 1, 1), mode="replicate"), 3, 1)
+        bump = unevenness(own[:, 0], _EVEN_SIDE)[:, None]
         offsets = torch.stack([steps - own, steps - own + bump.clamp(-REACH, REACH)], -1) / REACH
         return torch.stack([x, y, steps * _STEP_LENGTH], -1), offsets
 

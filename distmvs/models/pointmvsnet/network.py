@@ -14,7 +14,7 @@ from distmvs.config.section import Section
 from distmvs.geometry import Window, split_into_tiles
 from distmvs.kernels.device import Device
 from distmvs.models.layers.depth_maps import subsample
-from distmvs.models.layers.hypotheses import Ladder, enlarge, masked_mean, peak, plane_loss, some_sources
+from distmvs.models.layers.hypotheses import Ladder, channel_mean, enlarge, masked_mean, peak, plane_loss, some_sources
 from distmvs.models.layers.rig import Rig
 from distmvs.models.layers.unet3d import UNet3d
 from distmvs.models.network import Batch, Features, Network, Prediction, Recipe
@@ -58,7 +58,7 @@ class PointMVSNet(Network):
         planes = ladder.inverse_depth(ladder.planes())
         volume = cost_volume([view[0] for view in views], rig.warps(a.coarse_stride), planes, a.quick_start, device)
         cost = self.unet(volume).float()
-        logits = -(cost + FIRST_GAIN * self.gain * volume.mean(1)) if a.quick_start else -cost
+        logits = -(cost + FIRST_GAIN * self.gain * channel_mean(volume)) if a.quick_start else -cost
         return logits, Estimate(*(peak(logits.detach(), reach=1) if a.sub_plane else expectation(logits)))
 
     def estimates(

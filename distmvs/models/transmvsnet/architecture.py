@@ -41,6 +41,12 @@ class Architecture(Section):
 
     unets: tuple[Widths, Widths, Widths] = ((8, 16, 32), (8, 16), (8, 16))
 
+    guides: int = Field(4, ge=0)
+    """Further channels of the U-Nets' input: from the reference's features, and the unevenness of the last depth."""
+
+    encoder_norm: bool = False
+    """Batch norm in the encoder."""
+
     quick_start: bool = True
     """Normalise photos and features, add correlation straight to the logits, and start other branches at zero."""
 
@@ -64,6 +70,8 @@ PAPER = Architecture(
     windows=((32, 32 / 31 * 47 / 192), (8, 4 / 7 * 47 / 192)),  # ±16 and ±2 of 192 parts of the range
     groups=1,
     unets=((8, 16, 32, 64),) * 3,
+    guides=0,
+    encoder_norm=True,
     quick_start=False,
     weights_per_stage=False,
     sub_plane=False,

@@ -26,7 +26,7 @@ class PhotoFeatures(nn.Module):
     def __init__(self, architecture: Architecture) -> None:
         super().__init__()
         self.quick_start = architecture.quick_start
-        self.encoder = Encoder(architecture.encoder)
+        self.encoder = Encoder(architecture.encoder, normalised=architecture.encoder_norm)
         widths = self.encoder.widths[::-1]
         self.lateral = nn.ModuleList(nn.Conv2d(width, widths[0], 1) for width in widths[1:] if architecture.pyramid)
         if architecture.pyramid:

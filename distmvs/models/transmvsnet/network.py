@@ -21,6 +21,7 @@ from distmvs.models.layers.hypotheses import (
     plane_loss,
     shifted,
     some_sources,
+    unevenness,
     unit_features,
 )
 from distmvs.models.layers.renaming import tensor_names
@@ -29,7 +30,7 @@ from distmvs.models.network import Batch, Features, Network, Prediction, Recipe
 from distmvs.models.transmvsnet.architecture import PAPER, STRIDES, Architecture
 from distmvs.models.transmvsnet.authors import MODULE_NAMES
 from distmvs.models.transmvsnet.features import Pathway, PhotoFeatures
-from distmvs.models.transmvsnet.stage import PeakWeights, Stage, VolumeWeights
+from distmvs.models.transmvsnet.stage import Stage
 from distmvs.models.transmvsnet.transformer import AttentionLayer, MatchingTransformer
 from distmvs.models.weights import load_renamed
 
@@ -56,10 +57,7 @@ class TransMVSNet(Network):
         self.photo = PhotoFeatures(a)
         self.transformer = MatchingTransformer(self.photo.widths[0], a.heads, a.attention_rounds, a.position_codes)
         self.pathway = Pathway(self.photo.widths)
-        weighers = [PeakWeights() for _ in STRIDES] if a.weights_per_stage else [VolumeWeights(a.groups), None, None]
-        self.stages = nn.ModuleList(
-            Stage(a.groups, widths, weigh, a.quick_start) for widths, weigh in zip(a.unets, weighers, strict=True)
-        )
+        self.stages = nn.ModuleList(Stage(a, level, width) for level, width in enumerate(self.photo.widths))
         for module in self.modules():
             if a.quick_start and isinstance(module, AttentionLayer):
                 module.start_as_identity()
@@ -85,16 +83,18 @@ class TransMVSNet(Network):
             zip(self.stages, ((ladder.count, 1.0), *a.windows), strict=True)
         ):
             maps = [view[level] for view in views]
+            steps = torch.arange(count, device=maps[0].device)[:, None, None]
             if results:
                 centre = enlarge(results[-1].index, maps[0].shape[2:], 2 * spacing if a.sub_plane else math.inf)
                 first = centre - spacing * (count - 1) / 2
+                offsets = ((steps - (count - 1) / 2 + unevenness(centre, 7)[:, None] / spacing) / 3).clamp(-2, 2)
             else:
-                first = ladder.planes()[:, 0]
-            hypotheses = first[:, None] + spacing * torch.arange(count, device=first.device)[:, None, None]
+                first, offsets = ladder.planes()[:, 0], torch.zeros_like(ladder.planes())
+            hypotheses = first[:, None] + spacing * steps
             volume, weights = stage.merge(
                 maps, self._warps(rig, level), ladder.inverse_depth(hypotheses), weights, device
             )
-            logits = stage(volume)
+            logits = stage(volume, maps[0], offsets)
             position, confidence = peak(logits.detach(), reach=int(a.sub_plane))
             results.append(StageResult(logits, first, spacing, first + spacing * position, confidence))
         return ladder, results

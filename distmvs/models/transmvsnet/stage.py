@@ -8,7 +8,9 @@ from torch.nn import functional as F
 
 from distmvs.kernels.device import Device
 from distmvs.models.layers.cost_volume import correlation
+from distmvs.models.layers.hypotheses import channel_mean
 from distmvs.models.layers.unet3d import UNet3d, conv3d_bn_relu
+from distmvs.models.transmvsnet.architecture import Architecture
 
 _FIRST_GAIN = 8.0  # logits per unit of correlation
 
@@ -30,18 +32,21 @@ class PeakWeights(nn.Sequential):
         super().__init__(nn.Conv2d(2, 8, 3, padding=1), nn.ReLU(inplace=True), nn.Conv2d(8, 1, 3, padding=1))
 
     def forward(self, volume: Tensor) -> Tensor:
-        similarity = volume.detach().mean(1)
+        similarity = channel_mean(volume.detach())
         summary = torch.stack([similarity.amax(1), similarity.mean(1)], -1).permute(0, 3, 1, 2)
         return (super().forward(summary).float() + 4 * summary[:, :1] - 3).sigmoid()[:, None]
 
 
 class Stage(nn.Module):
-    def __init__(self, groups: int, widths: Sequence[int], weigh: nn.Module | None, direct: bool) -> None:
+    def __init__(self, architecture: Architecture, level: int, channels: int) -> None:
         super().__init__()
-        self.groups, self.weigh = groups, weigh
-        self.unet = UNet3d(groups, widths)
-        self.gain = nn.Parameter(torch.ones(())) if direct else None
-        if direct:
+        a = architecture
+        self.groups = a.groups
+        self.weigh = PeakWeights() if a.weights_per_stage else None if level else VolumeWeights(a.groups)
+        self.guide = nn.Conv2d(channels, a.guides - 1, 1) if a.guides else None
+        self.unet = UNet3d(a.groups + a.guides, a.unets[level])
+        self.gain = nn.Parameter(torch.ones(())) if a.quick_start else None
+        if a.quick_start:
             nn.init.zeros_(self.unet.logit.weight)
 
     def merge(
@@ -65,7 +70,12 @@ class Stage(nn.Module):
             total = torch.addcmul(total, volume, used[-1])
         return total / (sum(used) + 1e-5), used
 
-    def forward(self, volume: Tensor) -> Tensor:
-        """Logits [B, D, H, W] in float32."""
-        logits = self.unet(volume.contiguous(memory_format=torch.channels_last_3d)).float()
-        return logits if self.gain is None else logits + _FIRST_GAIN * self.gain * volume.mean(1)
+    def forward(self, volume: Tensor, reference: Tensor, offsets: Tensor) -> Tensor:
+        """Logits [B, D, H, W] in float32. `offsets` are the hypotheses' steps from a smooth surface."""
+        inputs = volume
+        if self.guide is not None:
+            context = self.guide(reference)[:, :, None].expand(-1, -1, *volume.shape[2:])
+            parts = volume, context, offsets[:, None].expand_as(volume[:, :1])
+            inputs = torch.cat([part.movedim(1, -1).to(context.dtype) for part in parts], -1).movedim(-1, 1)
+        logits = self.unet(inputs.contiguous(memory_format=torch.channels_last_3d)).float()
+        return logits if self.gain is None else logits + _FIRST_GAIN * self.gain * channel_mean(volume)
