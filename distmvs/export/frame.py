@@ -9,7 +9,11 @@ from distmvs.export.options import ExportOptions
 from distmvs.export.selection import Selection
 from distmvs.planning.output import Output
 from distmvs.result import Result
-from distmvs.scene.georeference import Georeference, with_chosen_crs
+from distmvs.scene.georeference import Georeference, parse_crs, with_chosen_crs
+from distmvs.store.arrow import as_numpy
+from distmvs.store.points import NORMAL
+
+_PARTS_SAMPLED = 8
 
 
 def select(result: Result, options: ExportOptions) -> Selection:
@@ -22,7 +26,7 @@ def select(result: Result, options: ExportOptions) -> Selection:
         if rotation is not None and crs:
             raise InputError("--up", "would turn the scene out of its CRS", "Leave it out")
     if options.polygon is not None:
-        from distmvs.planning.region import read_polygon
+        from distmvs.planning.polygon import read_polygon
 
         polygon = read_polygon(options.polygon, crs)
     if options.box is not None:
@@ -31,6 +35,37 @@ def select(result: Result, options: ExportOptions) -> Selection:
             remedy = "Give xmin,ymin,xmax,ymax or xmin,ymin,zmin,xmax,ymax,zmax"
             raise InputError("--box", "is not a lowest corner followed by a highest", remedy)
     return Selection(result, crs, rotation, Output(None, options.box, polygon))
+
+
+def require_z_up(selection: Selection) -> None:
+    """A picture from above needs an above."""
+    if selection.crs:
+        if (crs := parse_crs(selection.crs, "the CRS")).is_geocentric:
+            raise InputError(crs.name, "is geocentric, so its z is not up", "Give --crs, such as the site's UTM zone")
+        return
+    parts = selection.result.parts
+    ends = np.cumsum([part.points for part in parts])
+    picks = np.searchsorted(ends, (np.arange(_PARTS_SAMPLED) + 0.5) / _PARTS_SAMPLED * ends[-1])
+    samples = []
+    for index, times in zip(*np.unique(picks, return_counts=True), strict=True):
+        table = selection.result.read_part(parts[index], columns=NORMAL)
+        rows = np.linspace(0, len(table) - 1, 2000 * times).astype(int)
+        samples.append(np.stack([as_numpy(table[name])[rows] for name in NORMAL], axis=1))
+    if (up := other_up(np.concatenate(samples))) is not None:
+        cause = f"z does not seem to be up: most surfaces face {np.degrees(np.arccos(up[2])):.0f} degrees away from it"
+        remedy = "Give --up={:.3f},{:.3f},{:.3f} to look at them squarely, or --up z to keep the frame".format(*up)
+        raise InputError(selection.result.location, cause, remedy)
+
+
+def other_up(normals: np.ndarray) -> np.ndarray | None:
+    """The way that most normals [N, 3] face, if that is plainly not z."""
+    up = normals.mean(axis=0, dtype=np.float64)
+    if np.linalg.norm(up) < 0.3 or up[2] > np.linalg.norm(up) * np.cos(np.radians(40)):
+        return None
+    for sharpness in (2, 5, 10, 20, 40):
+        up = np.exp(sharpness * (normals @ up / np.linalg.norm(up) - 1)) @ normals
+    up /= np.linalg.norm(up)
+    return up if up[2] < np.cos(np.radians(30)) else None
 
 
 def upright(up: np.ndarray) -> np.ndarray | None:

@@ -47,25 +47,34 @@ class Selection:
         ends = self.placed(np.array([middle, middle + np.array([self.result.point_spacing, 0, 0])]))
         return float(np.linalg.norm(ends[1] - ends[0]))
 
+    def offset_for_float32(self) -> np.ndarray:
+        """A round point [3] to subtract, for programs that work in single precision. The same for any part of a run."""
+        return round_offset(self.boxes_of(self.result.parts).mean(axis=1), self.spacing)
+
     def placed(self, xyz: np.ndarray) -> np.ndarray:
         """Stored points [N, 3] in the export's frame."""
         return self._moved(xyz, self.result.crs, inwards=True)
 
     def from_camera_frame(self, xyz: np.ndarray) -> np.ndarray:
-        return self._moved(xyz, self.result.camera_crs, inwards=True)
+        return self._moved(xyz, self.result.summary["camera_crs"], inwards=True)
 
     def to_camera_frame(self, xyz: np.ndarray) -> np.ndarray:
-        return self._moved(xyz, self.result.camera_crs, inwards=False)
+        return self._moved(xyz, self.result.summary["camera_crs"], inwards=False)
 
     def holds(self, xyz: np.ndarray) -> np.ndarray:
         """Which points [N, 3] of the export's frame lie in its box and polygon."""
         return self.clip.place(xyz, xyz)[0]
 
+    def boxes_of(self, parts: Sequence[PointPart]) -> np.ndarray:
+        """[P, 2, 3] in the export's frame, each holding all of a part's points."""
+        boxes = np.array([(part.low, part.high) for part in parts])
+        if not self.moves_points:
+            return boxes
+        return _around(self.placed(_lattices(boxes).reshape(-1, 3)).reshape(len(boxes), -1, 3))
+
     def parts(self) -> PlacedParts:
         parts = self.result.parts
-        boxes = np.array([(part.low, part.high) for part in parts])
-        if self.moves_points:
-            boxes = _around(self.placed(_lattices(boxes).reshape(-1, 3)).reshape(len(boxes), -1, 3))
+        boxes = self.boxes_of(parts)
         if not np.isfinite(boxes).all():
             raise InputError("--crs", "cannot show the place of this scene", "Choose a CRS for its region")
         if self.clip.box:
@@ -153,6 +162,12 @@ class PlacedParts:
             for cell in product(*(range(first, last + 1) for first, last in zip(low, high, strict=True))):
                 cells.setdefault(cell, []).append(part)
         return dict(sorted(cells.items()))
+
+
+def round_offset(places: np.ndarray, spacing: float) -> np.ndarray:
+    """[3] near the middle of places [N, 3], but zero along the axes on which float32 is fine enough there."""
+    middle, unit = np.median(places, axis=0), 10.0 ** np.ceil(np.log10(100 * spacing))
+    return np.where(np.abs(middle) > 2**16 * spacing, np.rint(middle / unit) * unit, 0)
 
 
 def _subset(points: Points, keep: np.ndarray) -> Points:
