@@ -1,7 +1,7 @@
 """Warping fused with the comparison of learned features.
 
 Feature maps are contiguous float32, [B, H, W, C], and at least 2 x 2. Warps are [B, 3, 4]. Hypotheses are inverse
-depths, [B, D, H, W] or [B, D, 1, 1]. Volumes are [B, D, H, W, ...]. Forward kernels run on a (B * H * D, W) grid.
+depths, [B, D, H, W] or [B, D, 1, 1]. Volumes are [B, D, H, W, ...]. Forward kernels run on `forward_grid`.
 Backward kernels scatter into the source's gradient, so they run on a (B, 1) grid, which suits only a CPU.
 """
 
@@ -16,37 +16,63 @@ from distmvs.kernels.device import Array
 from distmvs.kernels.lanes import add, group_summer, loader, multiply, store, subtract
 from distmvs.kernels.launch import Kernel, device_function
 
-ZERO, HALF, ONE = np.float32(0), np.float32(0.5), np.float32(1)
+STRIP = 32  # pixels of a row that one cell of a grid takes
+ZERO, HALF, ONE, TWO = np.float32(0), np.float32(0.5), np.float32(1), np.float32(2)
 
 Taps = tuple[int, int, float, float, float, float]  # the upper and lower left texels, then the four weights
 
 
 @device_function
-def _linear(position: float, size: int) -> tuple[int, float, float]:
+def _linear(position: float, size: float) -> tuple[float, float, float]:
     """The first of two adjacent indices within a map, and their weights. Outside the map, both weights are 0."""
     held = position if position > -ONE else -ONE
-    held = held if held < float32(size) else float32(size)
-    first = min(max(int32(held), 0), size - 2)
-    offset = held - float32(first)
-    near, far = ONE - abs(offset), ONE - abs(offset - ONE)
+    held = held if held < size else size
+    first = float32(int32(held))
+    first = first if first > ZERO else ZERO
+    first = first if first < size - TWO else size - TWO
+    near, far = ONE - abs(held - first), ONE - abs(held - first - ONE)
     return first, near if near > ZERO else ZERO, far if far > ZERO else ZERO
 
 
 @device_function
-def _taps(source: Array, warps: Array, hypotheses: Array, b: int, d: int, row: int, column: int) -> Taps:
-    at_row, at_column = min(row, hypotheses.shape[2] - 1), min(column, hypotheses.shape[3] - 1)
-    item = uint64(b)
-    inverse = hypotheses[item, uint64(d), uint64(at_row), uint64(at_column)]
-    x, y = float32(column) + HALF, float32(row) + HALF
-    u = warps[item, 0, 0] * x + warps[item, 0, 1] * y + warps[item, 0, 2] + warps[item, 0, 3] * inverse
-    v = warps[item, 1, 0] * x + warps[item, 1, 1] * y + warps[item, 1, 2] + warps[item, 1, 3] * inverse
-    z = warps[item, 2, 0] * x + warps[item, 2, 1] * y + warps[item, 2, 2] + warps[item, 2, 3] * inverse
-    scale = ONE / z
-    height, width = source.shape[1], source.shape[2]
-    first_x, left, right = _linear(u * scale - HALF if z > float32(1e-6) else -ONE, width)
-    first_y, top, bottom = _linear(v * scale - HALF, height)
-    upper = (b * height + first_y) * width + first_x
-    return upper, upper + width, top * left, top * right, bottom * left, bottom * right
+def _prepare(
+    scratch: Array, source: Array, warps: Array, hypotheses: Array, b: int, d: int, row: int, start: int
+) -> None:
+    """Project a strip of pixels. Apart from the sampling, this loop compiles to vector instructions."""
+    line = hypotheses[b, d, min(row, hypotheses.shape[2] - 1)]
+    for i in range(STRIP):
+        scratch[i] = line[uint64(min(start + i, len(line) - 1))]
+    m, y = warps[b], float32(row) + HALF
+    ux, u0, ui = m[0, 0], m[0, 1] * y + m[0, 2], m[0, 3]
+    vx, v0, vi = m[1, 0], m[1, 1] * y + m[1, 2], m[1, 3]
+    zx, z0, zi = m[2, 0], m[2, 1] * y + m[2, 2], m[2, 3]
+    left_edge, height, width = float32(start) + HALF, float32(source.shape[1]), float32(source.shape[2])
+    for i in range(STRIP):
+        x, inverse = left_edge + float32(int32(i)), scratch[i]
+        z = zx * x + z0 + zi * inverse
+        scale = ONE / z
+        u, v = (ux * x + u0 + ui * inverse) * scale - HALF, (vx * x + v0 + vi * inverse) * scale - HALF
+        first_x, left, right = _linear(u if z > float32(1e-6) else -ONE, width)
+        first_y, top, bottom = _linear(v, height)
+        scratch[i], scratch[STRIP + i] = first_x, first_y
+        scratch[2 * STRIP + i], scratch[3 * STRIP + i] = top * left, top * right
+        scratch[4 * STRIP + i], scratch[5 * STRIP + i] = bottom * left, bottom * right
+
+
+@device_function
+def _taps(scratch: Array, source: Array, b: int, pixel: int) -> Taps:
+    """Of one pixel of the prepared strip."""
+    i, step, width = uint64(pixel), uint64(STRIP), source.shape[2]
+    upper = (b * source.shape[1] + int32(scratch[step + i])) * width + int32(scratch[i])
+    at = step + step + i
+    return (
+        upper,
+        upper + width,
+        scratch[at],
+        scratch[at + step],
+        scratch[at + step + step],
+        scratch[at + step + step + step],
+    )
 
 
 @device_function
@@ -80,7 +106,11 @@ def _bilinear(channels: int) -> tuple[Any, Any]:
 
 def _named(body: Callable[..., None], name: str) -> Kernel:
     body.__name__ = name
-    return Kernel(body, 0)
+    return Kernel(body, 6 * STRIP)
+
+
+def forward_grid(batch: int, count: int, height: int, width: int) -> tuple[int, int]:
+    return batch * height * count, -(-width // STRIP)
 
 
 @cache
@@ -90,35 +120,47 @@ def correlation_kernel(channels: int, groups: int) -> Kernel:
     share = np.float32(groups / channels)
 
     def body(
-        cell: int, column: int, _: Array, reference: Array, source: Array, warps: Array, hypotheses: Array, out: Array
+        cell: int,
+        strip: int,
+        scratch: Array,
+        reference: Array,
+        source: Array,
+        warps: Array,
+        hypotheses: Array,
+        out: Array,
     ) -> None:
         count, height, width = out.shape[1], out.shape[2], out.shape[3]
         b, d, row = _locate(cell, height, count)
-        warped = gather(source, _taps(source, warps, hypotheses, b, d, row, column))
-        products = multiply(warped, load(reference, (b * height + row) * width + column))
-        store(out, ((b * count + d) * height + row) * width + column, multiply(sums(products), share))
+        start = strip * STRIP
+        pixel, voxel = (b * height + row) * width + start, ((b * count + d) * height + row) * width + start
+        _prepare(scratch, source, warps, hypotheses, b, d, row, start)
+        for i in range(min(STRIP, width - start)):
+            products = multiply(gather(source, _taps(scratch, source, b, i)), load(reference, pixel + i))
+            store(out, voxel + i, multiply(sums(products), share))
 
     return _named(body, f"correlation_{channels}_{groups}")
 
 
 @cache
 def correlation_backward_kernel(channels: int, groups: int) -> Kernel:
-    """From the volume's gradient, adds to `gradients`: the reference's and the source's."""
+    """From the volume's gradient, adds to `gradients`: the reference's and the source's, as in `maps`."""
     load, load_groups, (gather, scatter) = loader(channels), loader(groups), _bilinear(channels)
     share = np.float32(groups / channels)
 
     def body(
-        b: int, _: int, __: Array, maps: Any, warps: Array, hypotheses: Array, volume: Array, gradients: Any
+        b: int, _: int, scratch: Array, maps: Any, warps: Array, hypotheses: Array, volume: Array, gradients: Any
     ) -> None:
         count, height, width = volume.shape[1], volume.shape[2], volume.shape[3]
-        for row in range(height):
-            for d in range(count):
-                for column in range(width):
-                    taps = _taps(maps[1], warps, hypotheses, b, d, row, column)
-                    pixel = (b * height + row) * width + column
-                    slope = multiply(load_groups(volume, ((b * count + d) * height + row) * width + column), share)
-                    store(gradients[0], pixel, add(load(gradients[0], pixel), multiply(gather(maps[1], taps), slope)))
-                    scatter(gradients[1], taps, multiply(load(maps[0], pixel), slope))
+        for line in range(height * count):
+            _, d, row = _locate(line, height, count)
+            for start in range(0, width, STRIP):
+                pixel, voxel = (b * height + row) * width + start, ((b * count + d) * height + row) * width + start
+                _prepare(scratch, maps[1], warps, hypotheses, b, d, row, start)
+                for i in range(min(STRIP, width - start)):
+                    taps, slope = _taps(scratch, maps[1], b, i), multiply(load_groups(volume, voxel + i), share)
+                    own = multiply(gather(maps[1], taps), slope)
+                    store(gradients[0], pixel + i, add(load(gradients[0], pixel + i), own))
+                    scatter(gradients[1], taps, multiply(load(maps[0], pixel + i), slope))
 
     return _named(body, f"correlation_backward_{channels}_{groups}")
 
@@ -129,39 +171,49 @@ def moments_kernel(channels: int) -> Kernel:
     load, gather = loader(channels), _bilinear(channels)[0]
 
     def body(
-        cell: int, column: int, _: Array, reference: Array, source: Array, warps: Array, hypotheses: Array, sums: Array
+        cell: int,
+        strip: int,
+        scratch: Array,
+        reference: Array,
+        source: Array,
+        warps: Array,
+        hypotheses: Array,
+        sums: Array,
     ) -> None:
         batch, count, height, width = sums.shape[1], sums.shape[2], sums.shape[3], sums.shape[4]
         b, d, row = _locate(cell, height, count)
-        warped = gather(source, _taps(source, warps, hypotheses, b, d, row, column))
-        gap = subtract(warped, load(reference, (b * height + row) * width + column))
-        first = ((b * count + d) * height + row) * width + column
+        start = strip * STRIP
+        pixel, first = (b * height + row) * width + start, ((b * count + d) * height + row) * width + start
         second = first + batch * count * height * width
-        store(sums, first, add(load(sums, first), gap))
-        store(sums, second, add(load(sums, second), multiply(gap, gap)))
+        _prepare(scratch, source, warps, hypotheses, b, d, row, start)
+        for i in range(min(STRIP, width - start)):
+            gap = subtract(gather(source, _taps(scratch, source, b, i)), load(reference, pixel + i))
+            store(sums, first + i, add(load(sums, first + i), gap))
+            store(sums, second + i, add(load(sums, second + i), multiply(gap, gap)))
 
     return _named(body, f"moments_{channels}")
 
 
 @cache
 def moments_backward_kernel(channels: int) -> Kernel:
-    """From the gradient of `sums`, adds to `gradients`: the reference's and the source's."""
+    """From the gradient of `sums`, adds to `gradients`: the reference's and the source's, as in `maps`."""
     load, (gather, scatter) = loader(channels), _bilinear(channels)
 
     def body(
-        b: int, _: int, __: Array, maps: Any, warps: Array, hypotheses: Array, sums: Array, gradients: Any
+        b: int, _: int, scratch: Array, maps: Any, warps: Array, hypotheses: Array, sums: Array, gradients: Any
     ) -> None:
         batch, count, height, width = sums.shape[1], sums.shape[2], sums.shape[3], sums.shape[4]
-        for row in range(height):
-            for d in range(count):
-                for column in range(width):
-                    taps = _taps(maps[1], warps, hypotheses, b, d, row, column)
-                    pixel = (b * height + row) * width + column
-                    gap = subtract(gather(maps[1], taps), load(maps[0], pixel))
-                    first = ((b * count + d) * height + row) * width + column
-                    second = first + batch * count * height * width
-                    slope = add(load(sums, first), multiply(add(gap, gap), load(sums, second)))
-                    store(gradients[0], pixel, subtract(load(gradients[0], pixel), slope))
+        for line in range(height * count):
+            _, d, row = _locate(line, height, count)
+            for start in range(0, width, STRIP):
+                pixel, first = (b * height + row) * width + start, ((b * count + d) * height + row) * width + start
+                second = first + batch * count * height * width
+                _prepare(scratch, maps[1], warps, hypotheses, b, d, row, start)
+                for i in range(min(STRIP, width - start)):
+                    taps = _taps(scratch, maps[1], b, i)
+                    gap = subtract(gather(maps[1], taps), load(maps[0], pixel + i))
+                    slope = add(load(sums, first + i), multiply(add(gap, gap), load(sums, second + i)))
+                    store(gradients[0], pixel + i, subtract(load(gradients[0], pixel + i), slope))
                     scatter(gradients[1], taps, slope)
 
     return _named(body, f"moments_backward_{channels}")

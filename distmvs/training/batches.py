@@ -13,7 +13,7 @@ from distmvs.geometry import DepthRange
 from distmvs.models.layers.depth_maps import normals_from_depth
 from distmvs.models.layers.rig import Rig
 from distmvs.models.network import Batch, Recipe
-from distmvs.training.crops import choose_range, crop_reference, crop_source, mirrored
+from distmvs.training.crops import choose_range, crop_reference, crop_source, miscalibrated, mirrored
 from distmvs.training.views import TrainingSet, TrainingView
 
 _ATTEMPTS = 50
@@ -31,7 +31,7 @@ class Part:
 
 def make_batch(parts: Sequence[Part], recipe: Recipe, seed: Sequence[int], augment: bool = True) -> Batch:
     rng = np.random.default_rng(seed)
-    samples = [_draw_sample(parts, recipe, rng) for _ in range(recipe.batch_size)]
+    samples = [_draw_sample(parts, recipe, rng, augment) for _ in range(recipe.batch_size)]
     rigs, images, depths, visible = [], [], [], []
     for (reference, *sources), depth_range in samples:
         rigs.append(Rig.of(reference.camera, [source.camera for source in sources], depth_range))
@@ -53,7 +53,7 @@ def make_batch(parts: Sequence[Part], recipe: Recipe, seed: Sequence[int], augme
 
 
 def _draw_sample(
-    parts: Sequence[Part], recipe: Recipe, rng: np.random.Generator
+    parts: Sequence[Part], recipe: Recipe, rng: np.random.Generator, augment: bool
 ) -> tuple[list[TrainingView], DepthRange]:
     shares = np.array([part.share for part in parts])
     for _ in range(_ATTEMPTS):
@@ -67,6 +67,8 @@ def _draw_sample(
         middle = 1 / inverse[len(inverse) // 2]
         sources = [crop_source(view, reference.camera, middle, recipe.margin, rng) for view in others]
         depth_range = choose_range(inverse, reference.camera, [source.camera for source in sources], recipe, rng)
+        if augment and rng.random() < 0.3:
+            sources = [miscalibrated(source, reference.camera, middle, rng.normal(0, 0.7)) for source in sources]
         views = [reference, *sources]
         return [mirrored(view) for view in views] if rng.random() < 0.5 else views, depth_range
     raise InputError(
@@ -85,8 +87,21 @@ def _vary_colours(photos: Sequence[np.ndarray], rng: np.random.Generator) -> lis
         table = ((floor + contrast * _LEVELS ** (gamma * own[0])) * gain * own[1]).clip(0, 1).astype(np.float32)
         start = rng.integers(photo.size)
         grain = _grain(photo.size)[start : start + photo.size].reshape(photo.shape)
-        varied.append(cv2.scaleAdd(grain, float(noise), cv2.LUT(photo, table)))
+        image = cv2.scaleAdd(grain, float(noise), cv2.LUT(photo, table))
+        if rng.random() < 0.3:
+            _add_glare(image, rng)
+        varied.append(image)
     return varied
+
+
+def _add_glare(image: np.ndarray, rng: np.random.Generator) -> None:
+    """A soft bright spot that no other view has, as on a glossy surface."""
+    across, down = (
+        np.exp(-(((np.arange(side) - side * rng.random()) / np.exp(rng.uniform(1, 3.5))) ** 2).clip(max=15))
+        for side in (image.shape[1], image.shape[0])
+    )
+    spot = np.outer((0.4 * rng.random() ** 2 * down).astype(np.float32), across.astype(np.float32).repeat(3))
+    np.minimum(image + spot.reshape(image.shape), 1, out=image)
 
 
 @cache

@@ -24,7 +24,8 @@ def crop_reference(view: TrainingView, size: tuple[int, int], rng: np.random.Gen
     zoom = math.exp(rng.uniform(*np.log(ZOOMS))) if resampled else 1.0
     angle = rng.uniform(-math.pi, math.pi) if resampled and rng.random() < 0.25 else 0.0
     for _ in range(8):
-        crop = _cut(view, rng.random(2) * (camera.width, camera.height), size, angle, zoom, exact_depth=True)
+        centre = _steep_spot(view, rng) if rng.random() < 0.35 else rng.random(2) * (camera.width, camera.height)
+        crop = _cut(view, centre, size, angle, zoom, exact_depth=True)
         if np.count_nonzero(crop.depth) >= MIN_KNOWN * crop.depth.size:
             break
     return crop
@@ -63,12 +64,31 @@ def choose_range(
     return DepthRange(1 / float(start + span), 1 / float(start))
 
 
+def miscalibrated(source: TrainingView, reference: Camera, depth: float, pixels: float) -> TrainingView:
+    """With its camera off across the epipolar lines, which hampers matching but leaves the best depth where it is."""
+    middle = np.array([[reference.width, reference.height]] * 2) / 2
+    near, far = source.camera.project(reference.unproject(middle, depth * np.array([1, 1.01])))[0]
+    dx, dy = pixels * (far - near) / max(float(np.linalg.norm(far - near)), 1e-9)
+    return replace(source, camera=replace(source.camera, cx=source.camera.cx - dy, cy=source.camera.cy + dx))
+
+
 def mirrored(view: TrainingView) -> TrainingView:
     """As a mirror image of the world would look."""
     old = view.camera
     rotation, translation = _MIRROR @ old.rotation @ _MIRROR, _MIRROR @ old.translation
     camera = replace(old, cx=old.width - old.cx, rotation=rotation, translation=translation)
     return TrainingView(cv2.flip(view.rgb, 1), cv2.flip(view.depth, 1), camera)
+
+
+def _steep_spot(view: TrainingView, rng: np.random.Generator) -> np.ndarray:
+    """A pixel, most likely on a surface that is seen at a grazing angle. Those are rare, and the hardest to match."""
+    step = max(view.camera.width // 50, 1)
+    log_depth = np.log(view.depth[::step, ::step] + 1e-20)
+    across, down = np.abs(np.diff(log_depth[1:-1], axis=1)), np.abs(np.diff(log_depth[:, 1:-1], axis=0))
+    slope = np.minimum(across[:, 1:], across[:, :-1]) + np.minimum(down[1:], down[:-1])  # edges count on one side only
+    weight = np.minimum(slope * view.camera.focal / step, 6).astype(np.float64) ** 3 + 1e-3
+    row, column = np.unravel_index(rng.choice(weight.size, p=weight.ravel() / weight.sum()), weight.shape)
+    return (np.array([column, row]) + 1.0) * step
 
 
 def _cut(

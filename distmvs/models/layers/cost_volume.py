@@ -91,7 +91,16 @@ class _Correlation(torch.autograd.Function):
         context.save_for_backward(reference, source, warp, hypotheses)
         volume = reference.new_empty(batch, count, height, width, groups)
         kernel = kernels.correlation_kernel(channels, groups)
-        _launch(device, kernel, (batch * height * count, width), reference, source, warp, hypotheses, volume)
+        _launch(
+            device,
+            kernel,
+            kernels.forward_grid(batch, count, height, width),
+            reference,
+            source,
+            warp,
+            hypotheses,
+            volume,
+        )
         return volume
 
     @staticmethod
@@ -115,7 +124,16 @@ class _Moments(torch.autograd.Function):
         sums = reference.new_zeros(2, batch, count, height, width, channels)
         kernel = kernels.moments_kernel(channels)
         for source, warp in zip(sources, warps, strict=True):
-            _launch(device, kernel, (batch * height * count, width), reference, source, warp, hypotheses, sums)
+            _launch(
+                device,
+                kernel,
+                kernels.forward_grid(batch, count, height, width),
+                reference,
+                source,
+                warp,
+                hypotheses,
+                sums,
+            )
         return sums
 
     @staticmethod

@@ -74,6 +74,12 @@ class FeaturePyramid(nn.Module):
         return levels
 
 
+def halved(maps: Tensor) -> Tensor:
+    """The means of 2 x 2 blocks of [..., H, W]. For few channels this is several times faster than `avg_pool2d`."""
+    rows = maps[..., ::2, :] + maps[..., 1::2, :]
+    return (rows[..., ::2] + rows[..., 1::2]) / 4
+
+
 def standardise(images: Tensor) -> Tensor:
     """Each channel of [B, C, H, W] to zero mean and unit variance."""
     centred = images - images.mean((2, 3), keepdim=True)

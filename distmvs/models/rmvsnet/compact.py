@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from distmvs.models.layers.conv_gru import ConvGRU
 from distmvs.models.layers.hypotheses import unit_features
-from distmvs.models.layers.pyramid import Encoder, FeaturePyramid, conv_relu, local_contrast
+from distmvs.models.layers.pyramid import Encoder, FeaturePyramid, conv_relu, halved, local_contrast
 from distmvs.models.rmvsnet.matching import STATISTICS, Matcher
 
 CHANNELS = 16  # of every map that leaves this module
@@ -34,7 +34,7 @@ class CompactFeatures(nn.Module):
 
     def forward(self, images: Tensor, with_context: bool = True) -> CompactMaps:
         grey = (images[:, :1] + images[:, 1:2] + images[:, 2:]).contiguous() / 3
-        colour = F.avg_pool2d(images, 2) * 4 - 2
+        colour = halved(images) * 4 - 2
         detail = F.pixel_unshuffle(local_contrast(grey), 2)
         x = torch.cat([detail, colour, torch.ones_like(colour[:, :1])], 1)  # the ones mark where padding begins
         x = x.contiguous(memory_format=torch.channels_last)

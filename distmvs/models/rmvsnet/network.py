@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import ClassVar, Literal
 
 import torch
+from pydantic import Field
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -14,6 +15,7 @@ from distmvs.config.section import Section
 from distmvs.kernels.device import Device
 from distmvs.models.layers.depth_maps import subsample
 from distmvs.models.layers.hypotheses import Ladder, Planes, enlarge, plane_loss
+from distmvs.models.layers.pyramid import halved
 from distmvs.models.layers.rig import Rig
 from distmvs.models.network import Batch, Features, Network, Prediction, Recipe
 from distmvs.models.rmvsnet import Settings, finishing
@@ -34,7 +36,8 @@ class Architecture(Section):
     spacing: Literal["inverse", "even"] = "inverse"
     """Of the planes in training. Inference spaces them evenly in inverse depth."""
 
-    training_planes: int = 20
+    training_planes: int | None = Field(None, ge=2)
+    """Without it, their number follows from each batch's disparity."""
 
     regularised: bool = True
     """Without it, the compact sweep is winner-take-all on the mean cosine."""
@@ -49,7 +52,7 @@ class RMVSNet(Network):
         "shipped": Architecture(),
         "paper": Architecture(design="paper", spacing="even", training_planes=128),
     }
-    recipe = Recipe(crop=(128, 128), margin=16, sources=3, disparity=(40, 115), batch_size=3, learning_rate=5e-3)
+    recipe = Recipe(crop=(128, 128), margin=16, sources=3, disparity=(44, 120), batch_size=3, learning_rate=5e-3)
     size_multiple = 16
 
     def __init__(self, architecture: Architecture) -> None:
@@ -63,7 +66,7 @@ class RMVSNet(Network):
 
     def features(self, images: Tensor) -> Features:
         """The extractor's maps, then the grey photo at half size."""
-        grey = F.avg_pool2d(images, 2).sum(1, keepdim=True) / 3
+        grey = halved(images[:, :1] + images[:, 1:2] + images[:, 2:]) / 3
         return *self.extractor(images), grey.clamp(min=1e-3)
 
     def infer(
@@ -84,7 +87,7 @@ class RMVSNet(Network):
 
     def loss(self, batch: Batch, step: int, progress: float) -> dict[str, Tensor]:
         """Odd steps sweep from far to near. The compact design also varies the number of sources."""
-        rig, count = batch.rig, self.architecture.training_planes
+        rig, count = batch.rig, self.architecture.training_planes or _planes_for_training(batch.rig)
         ladder = _fixed_planes(rig, count, inverse=self.architecture.spacing == "inverse")
         if self.compact:
             used = int(torch.randint(batch.sources.shape[1], ())) + 1
@@ -158,6 +161,12 @@ def choose_planes(rig: Rig, settings: Settings) -> Ladder:
     if settings.planes:
         return _fixed_planes(rig, settings.planes, inverse=True)
     return Ladder.of(rig, Planes(count=settings.max_planes, disparity=settings.plane_disparity / STRIDE), STRIDE)
+
+
+def _planes_for_training(rig: Rig) -> int:
+    """About one for each map pixel of disparity. Samples share the count, so their spacings vary."""
+    spans = rig.disparity_rates().amax(1) * (1 / rig.near - 1 / rig.far) / STRIDE
+    return 4 * min(max(round(float(spans.mean()) / 4 + 0.1), 2), 64)
 
 
 def _fixed_planes(rig: Rig, count: int, inverse: bool) -> Ladder:
