@@ -79,21 +79,21 @@ class Location:
         return isinstance(self.fs, LocalFileSystem)
 
     def exists(self) -> bool:
-        return bool(self._request(lambda: self.fs.exists(self.path)))
+        return bool(self.request(lambda: self.fs.exists(self.path)))
 
     def read_bytes(self) -> bytes:
-        return self._request(lambda: self.fs.cat_file(self.path))
+        return self.request(lambda: self.fs.cat_file(self.path))
 
     def read_range(self, start: int, end: int) -> bytes:
-        return self._request(lambda: self.fs.cat_file(self.path, start, end))
+        return self.request(lambda: self.fs.cat_file(self.path, start, end))
 
     def size(self) -> int:
-        return self._request(lambda: self.fs.size(self.path))
+        return self.request(lambda: self.fs.size(self.path))
 
     def listing(self) -> dict[str, Listed]:
         """What lies directly in this folder, by name. Empty if there is no such folder."""
         try:
-            entries = self._request(lambda: self.fs.ls(self.path, detail=True))
+            entries = self.request(lambda: self.fs.ls(self.path, detail=True))
         except FileNotFoundError:
             return {}
         return {
@@ -104,7 +104,7 @@ class Location:
 
     def remove(self) -> None:
         with suppress(FileNotFoundError):
-            self._request(lambda: self.fs.rm_file(self.path))
+            self.request(lambda: self.fs.rm_file(self.path))
 
     def publish(self, data: bytes) -> None:
         """Write the file so that readers see all of it or none."""
@@ -112,7 +112,7 @@ class Location:
             if self.is_local:
                 self._replace(data)
             else:
-                self._request(lambda: self.fs.pipe_file(self.path, data))
+                self.request(lambda: self.fs.pipe_file(self.path, data))
         except OSError as error:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT):
                 raise
@@ -120,7 +120,7 @@ class Location:
                 self, "cannot be written, because the disk is full", "Free some space and run the same command again"
             ) from error
 
-    def _request(self, call: Callable[[], T]) -> T:
+    def request(self, call: Callable[[], T]) -> T:
         """Throttling and dropped connections are tried again, with backoff."""
         if self.is_local:
             return call()

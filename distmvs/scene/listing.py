@@ -1,10 +1,11 @@
 """What lies in a folder, from listings rather than from one request per file."""
 
+import io
 import os
 import posixpath
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, NamedTuple, TypeVar
+from typing import IO, Any, NamedTuple, TypeVar
 from urllib.parse import unquote
 
 from distmvs.errors import InputError
@@ -40,7 +41,7 @@ class Folder(NamedTuple):
 def look_into(location: Location) -> Folder:
     """Empty where there is no such folder."""
     try:
-        entries = location.fs.ls(location.path, detail=True)
+        entries = location.request(lambda: location.fs.ls(location.path, detail=True))
     except (FileNotFoundError, NotADirectoryError):
         entries = []
     files, folders = set(), set()
@@ -74,6 +75,56 @@ def parent_of(location: Location) -> Location:
     path = path.rstrip("/")
     above = posixpath.dirname(path) or ("" if chain else path)
     return Location(f"{protocol}://{above}{mark}{query}{chain}{rest}")
+
+
+def below(folder: Location, path: str) -> Location | None:
+    """What a path in a project file names. It never leaves the folder's host or bucket, and is None where it would."""
+    path = posixpath.normpath(path.replace("\\", "/"))
+    if ":" in path.partition("/")[0] or path.startswith("/"):
+        is_here = folder.is_local and os.path.isabs(path) and path.count("/") > 1 and not path.startswith("//")
+        return Location(os.path.dirname(path), os.path.basename(path)) if is_here else None
+    parts = [part for part in path.split("/") if part != "."]
+    while parts and parts[0] == "..":
+        if parent_of(folder) == folder or len(parts) == 1:
+            return None
+        folder, parts = parent_of(folder), parts[1:]
+    return folder / "/".join(parts) if parts else folder
+
+
+def open_binary(file: Location, size: int, read_ahead: int) -> IO[bytes]:
+    """A seekable file. Remote ones are read by ranges, each of which is tried again if it fails."""
+    return open(file.path, "rb") if file.is_local else io.BufferedReader(_Ranges(file, size), read_ahead)
+
+
+class _Ranges(io.RawIOBase):
+    def __init__(self, file: Location, size: int) -> None:
+        self._file, self._size, self._at = file, size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._at = max((0, self._at, self._size)[whence] + offset, 0)
+        return self._at
+
+    def readall(self) -> bytes:
+        return self._take(self._size)
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._take(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+    def _take(self, count: int) -> bytes:
+        start, end = self._at, min(self._at + count, self._size)
+        data = self._file.read_range(start, end) if start < end else b""
+        if len(data) == self._size:  # some web servers answer a range with the whole file
+            data = data[start:end]
+        self._at += len(data)
+        return data
 
 
 def name_of(location: Location) -> str:
@@ -117,7 +168,8 @@ def _walk_local(folder: Location) -> Iterator[File]:
 def _walk_remote(folder: Location) -> Iterator[File]:
     prefix = folder.path.rstrip("/") + "/" if folder.path else ""
     is_web = prefix.startswith(("http://", "https://"))
-    found: dict[str, dict[str, Any]] = folder.fs.find(prefix, detail=True, maxdepth=MAX_NESTING if is_web else None)
+    depth = MAX_NESTING if is_web else None  # a limit would make a bucket list folder by folder
+    found: dict[str, dict[str, Any]] = folder.request(lambda: folder.fs.find(prefix, detail=True, maxdepth=depth))
     for path, entry in found.items():
         relative = path.removeprefix(prefix)
         name = unquote(relative) if is_web else relative

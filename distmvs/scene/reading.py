@@ -1,8 +1,10 @@
 """Recognises the program that left a folder or file, and reads its project as a Scene."""
 
 import os
+import posixpath
 from collections.abc import Callable
 from dataclasses import replace
+from importlib import import_module
 
 import numpy as np
 
@@ -11,29 +13,73 @@ from distmvs.errors import InputError
 from distmvs.location import Location
 from distmvs.scene.assembly import assemble
 from distmvs.scene.formats import colmap
+from distmvs.scene.formats.files import open_file
 from distmvs.scene.georeference import with_chosen_crs
-from distmvs.scene.listing import Folder, look_into
+from distmvs.scene.listing import look_into, name_of
 from distmvs.scene.project import Project
 from distmvs.scene.scene import Scene
 
 Source = str | os.PathLike[str] | Location
 Reader = Callable[[Location, SceneConfig], Project]
 
-# In the order of preference, where a folder holds several programs' files.
-_FORMATS: list[tuple[Callable[[Folder], Location | None], Reader]] = [
-    (colmap.find, colmap.read),
-    (colmap.find_nested, colmap.read),
-]
+# In the order of preference, where a folder holds several programs' files. Each is imported when its turn comes.
+FORMATS = ("colmap", "nerfstudio", "opensfm", "mvsnet", "metashape")
 
 
-def read_scene(source: Source, config: SceneConfig | None = None, workspace: Location | None = None) -> Scene:
-    """The project in a folder or file, at a path or any fsspec URL."""
+def read_scene(source: Source | Scene, config: SceneConfig | None = None, workspace: Location | None = None) -> Scene:
+    """The project in a folder or file, at a path or any fsspec URL.
+
+    A folder of photos alone has its poses solved. They are kept in `workspace`, and reused from there.
+    """
     config = config or SceneConfig()
-    location = Location.of(source)
+    if config.crs:
+        with_chosen_crs(None, config.crs)  # a mistyped CRS should not wait for the poses
+    if isinstance(source, Scene):
+        scene = source
+    else:
+        location = Location.of(source)
+        with np.errstate(all="ignore"):  # numbers that are no pose or lens are found afterwards, view by view
+            if found := find_project(location):
+                read, start = found
+                project = read(start, config)
+            else:
+                from distmvs.scene.solving.stored import solved_project
+
+                project = solved_project(location, config, workspace)
+            scene = assemble(project, config)
+    return replace(scene, georeference=with_chosen_crs(scene.georeference, config.crs)) if config.crs else scene
+
+
+def find_project(location: Location) -> tuple[Reader, Location] | None:
+    """The reader, and the file or folder that it starts from. None for a folder without a project."""
     folder = look_into(location)
-    for find, read in _FORMATS:
-        if found := find(folder):
-            with np.errstate(all="ignore"):
-                scene = assemble(read(found, config), config)
-            return replace(scene, georeference=with_chosen_crs(scene.georeference, config.crs)) if config.crs else scene
-    raise InputError(location, "holds no project", "Give the folder that has images/ and sparse/")
+    if not folder.files and not folder.folders:
+        return _reader_of_file(location), location
+    for name in FORMATS:
+        module = import_module(f"distmvs.scene.formats.{name}")
+        if start := module.find(folder):
+            return module.read, start
+    start = colmap.find_nested(folder)
+    return (colmap.read, start) if start else None
+
+
+def _reader_of_file(file: Location) -> Reader:
+    if not file.exists() or file.request(lambda: file.fs.isdir(file.path)):
+        raise InputError(file, "does not exist, or is an empty folder", "Give the project's folder")
+    name = name_of(file)
+    extension = posixpath.splitext(name)[1].lower()
+    if name in colmap.MODEL_FILES:
+        kind = "colmap"
+    elif name == "pair.txt":
+        kind = "mvsnet"
+    elif extension == ".xml":
+        kind = "metashape"
+    elif extension == ".json":
+        with open_file(file) as (opened, _):
+            kind = "opensfm" if opened.read(4096).lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"[") else "nerfstudio"
+    elif extension in (".psx", ".psz"):
+        raise InputError(file, "is a Metashape project", "Use File > Export > Export Cameras, and give that XML file")
+    else:
+        remedy = "Give a project's folder, or its cameras.bin, pair.txt, reconstruction.json, transforms.json or XML"
+        raise InputError(file, "is no project file that is known", remedy)
+    return import_module(f"distmvs.scene.formats.{kind}").read
