@@ -1,21 +1,27 @@
 """What `distmvs plan` prints."""
 
+import math
 from collections import Counter
 from dataclasses import asdict
 from datetime import timedelta
 from typing import Any
 
 from distmvs.config import Config
+from distmvs.models.registry import model_settings
 from distmvs.planning.estimate import estimate
 from distmvs.planning.task import Plan
 from distmvs.scene.georeference import parse_crs
 from distmvs.scene.scene import Scene
+from distmvs.scene.solving.photo_set import PhotoSet
 
 LISTED_VIEWS = 50
 
 
 def describe(scene: Scene, plan: Plan, config: Config, cores: int) -> dict[str, Any]:
     cameras = {task.name: plan.views[task.name].camera.limited_to(config.max_size) for task in plan.tasks}
+    pixels: Counter[str] = Counter()
+    for task in plan.tasks:
+        pixels[task.model] += cameras[task.name].width * cameras[task.name].height
     return {
         "scene": scene.source,
         "views": len(plan.tasks),
@@ -24,7 +30,7 @@ def describe(scene: Scene, plan: Plan, config: Config, cores: int) -> dict[str, 
         "crs": plan.crs,
         "heights": plan.output.heights,
         "point_spacing": plan.point_spacing,
-        "estimate": asdict(estimate(plan, config.max_size, cores)),
+        "estimate": asdict(estimate(pixels, cores)),
         "left_out": plan.left_out,
         "notes": list(plan.notes),
         "tasks": [
@@ -43,6 +49,29 @@ def describe(scene: Scene, plan: Plan, config: Config, cores: int) -> dict[str, 
     }
 
 
+def describe_photos(photo_set: PhotoSet, config: Config, cores: int) -> dict[str, Any]:
+    """The same for photos whose poses a run has yet to solve, so with no tasks."""
+    pixels = 0
+    for width, height, _ in photo_set.headers:
+        pixels += round(width * height * min((config.max_size or math.inf) / max(width, height), 1) ** 2)
+    count = len(photo_set.photos)
+    model = config.model if config.model != "auto" else "photometric"
+    model_settings(config, model)
+    return {
+        "scene": str(photo_set.folder),
+        "views": count,
+        "sparse_points": 0,
+        "models": {config.model: count},
+        "crs": None,
+        "heights": None,
+        "point_spacing": None,
+        "estimate": asdict(estimate({model: pixels}, cores, photos_to_pose=count)),
+        "left_out": photo_set.left_out,
+        "notes": ["These photos have no poses yet. A run solves them first, and keeps them in its folder"],
+        "tasks": [],
+    }
+
+
 def as_text(description: dict[str, Any]) -> str:
     cost = description["estimate"]
     facts = {
@@ -55,7 +84,8 @@ def as_text(description: dict[str, Any]) -> str:
     }
     if description["crs"]:
         facts |= {"CRS": parse_crs(description["crs"], "the CRS").name, "Heights": description["heights"]}
-    lines = [*_task_table(description["tasks"]), "", *(f"{label + ':':9}{fact}" for label, fact in facts.items())]
+    lines = [*_task_table(description["tasks"]), ""] if description["tasks"] else []
+    lines += [f"{label + ':':9}{fact}" for label, fact in facts.items()]
     lines += [f"Note: {note}." for note in description["notes"]]
     lines += [f"Left out: {name}: {reason}." for name, reason in description["left_out"].items()]
     return "\n".join(lines)

@@ -14,9 +14,9 @@ from distmvs.scene import lens_models
 from distmvs.scene.decoding import Header, read_header, reading_photo
 from distmvs.scene.lens import pinhole_of
 from distmvs.scene.limits import MAX_PHOTO_BYTES, MAX_PHOTO_PIXELS, MAX_PHOTO_SIDE, MAX_VIEWS
-from distmvs.scene.listing import File, for_each, list_files, name_of, parent_of
+from distmvs.scene.listing import File, for_each, list_files, name_of, open_binary, parent_of
 from distmvs.scene.loading import same_shape, shape_mismatch
-from distmvs.scene.photo_files import find_masks, find_photos, is_image, is_mask, match_names
+from distmvs.scene.photo_files import find_masks, find_photos, is_image, is_mask, match_names, namesakes_of
 from distmvs.scene.project import Project, Shot, by_reason, some_of
 from distmvs.scene.scene import Lens, Scene, View
 
@@ -29,15 +29,21 @@ class _Unusable(Exception):
 
 
 def assemble(project: Project, config: SceneConfig) -> Scene:
-    shots, notes, left_out = project.shots, list(project.notes), dict(project.left_out)
+    shots, left_out = project.shots, dict(project.left_out)
     _check_shots(project)
     folders = [Location.of(config.images)] if config.images else project.photo_folders
     folder, files, matches = find_photos([shot.name for shot in shots], folders)
     photos = {index: file for index, file in enumerate(matches) if file}
     if not photos:
         cause = f"holds none of the project's {len(shots):,} photos, such as {shots[0].name}"
+        if namesakes := namesakes_of([shots[0].name], files).get(shots[0].name):
+            cause = f"has several files for the project's photo {shots[0].name}: {some_of(namesakes)}"
         raise InputError(folder, cause, "Name the photos' folder with --images")
-    left_out |= {shot.name: "the photo is missing" for index, shot in enumerate(shots) if index not in photos}
+    missing = [shot.name for index, shot in enumerate(shots) if index not in photos]
+    for name, namesakes in namesakes_of(missing, sorted(set(files) - set(photos.values()))).items():
+        left_out[name] = (
+            f"the photo is missing, or is one of {some_of(namesakes)}" if namesakes else "the photo is missing"
+        )
 
     masks = find_masks(list(photos.values()), folder, files, config) if config.use_masks else {}
     if config.use_masks and not config.masks:
@@ -57,7 +63,7 @@ def assemble(project: Project, config: SceneConfig) -> Scene:
         remedy = "Mend them, or run without --strict to leave them out" if views else "Mend them and run again"
         raise InputError(project.source, f"{len(left_out):,} views cannot be used: {by_reason(left_out)}", remedy)
 
-    notes += [f"{change}: {some_of(names)}" for change, names in changes.items() if change]
+    notes = project.notes + [f"{change}: {some_of(names)}" for change, names in changes.items() if change]
     if masks:
         notes.append(f"{len(masks):,} of {len(photos):,} photos have a mask")
     used = {file.location for file in (*photos.values(), *masks.values())}
@@ -139,8 +145,10 @@ def header_or_problem(file: File) -> Header | str:
         return "the photo is an empty file"
     location = file.location
     try:
-        with reading_photo(file.name), location.fs.open(location.path, "rb", block_size=HEADER_BLOCK) as opened:
-            return read_header(opened, file.size or opened.size)
+        with reading_photo(file.name):
+            size = file.size or location.size()
+            with open_binary(location, size, HEADER_BLOCK) as opened:
+                return read_header(opened, size)
     except PhotoError as error:
         return error.cause
 

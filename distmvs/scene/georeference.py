@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
     from pyproj import CRS, Transformer
 
 GEOGRAPHIC = "EPSG:4979"  # longitude, latitude and height on WGS 84
+GEOCENTRIC = "EPSG:4978"
+_MODERN_ELLIPSOIDS = ("WGS 84", "GRS 1980", "CGCS2000")  # datums on these agree within about 2 m
 GPS_HEIGHTS = "as the photos' GPS or the control points gave them, with no geoid applied"
 
 
@@ -36,7 +39,7 @@ def parse_crs(text: str, subject: object) -> CRS:
 
 
 def text_of(crs: CRS) -> str:
-    authority = crs.to_authority(min_confidence=100)
+    authority = crs.to_authority(min_confidence=90)
     return ":".join(authority) if authority else crs.to_wkt()
 
 
@@ -57,6 +60,44 @@ def heights_of(crs: CRS, otherwise: str) -> str:
     if crs.is_compound:
         return crs.sub_crs_list[-1].name
     return "none, since the coordinates are geocentric" if crs.is_geocentric else otherwise
+
+
+def is_on_earth(xyz: np.ndarray) -> bool:
+    """Whether a point [3] can be geocentric, in metres."""
+    return bool(6.3e6 < np.linalg.norm(xyz) < 6.5e6)
+
+
+def geocentric_georeference(shown_in: str, somewhere: np.ndarray) -> Georeference:
+    """For a world that is geocentric on the datum of the CRS that its user sees. `somewhere` [3] is in the scene."""
+    from pyproj.crs import GeocentricCRS
+
+    crs = parse_crs(shown_in, "the project's CRS")
+    flat = crs.sub_crs_list[0] if crs.is_compound else crs
+    flat = flat.source_crs if flat.is_bound and flat.source_crs else flat
+    if not flat.geodetic_crs:
+        raise InputError("the project's CRS", f"{crs.name} has no datum", "Export the cameras in another CRS")
+    on_wgs84 = flat.geodetic_crs.name == "WGS 84"
+    world = GEOCENTRIC if on_wgs84 else GeocentricCRS(f"{flat.geodetic_crs.name}, geocentric", flat.datum).to_wkt()
+    heights = f"above the ellipsoid of {flat.geodetic_crs.name}"
+    if flat.is_geographic:  # degrees are no unit for a point cloud
+        longitude, latitude, _ = convert(somewhere[None], GEOCENTRIC, GEOGRAPHIC)[0]
+        return Georeference(world, _utm_zone_on(flat, utm_zone_at(latitude, longitude)), heights)
+    if crs.is_compound:
+        with suppress(InputError):  # its geoid is not installed
+            _transformer(world, text_of(crs))
+            return Georeference(world, text_of(crs), heights_of(crs, heights))
+        heights += f", not in {crs.sub_crs_list[-1].name}, whose geoid is not installed"
+    return Georeference(world, text_of(flat), heights_of(flat, heights))
+
+
+def _utm_zone_on(geographic: CRS, zone: str) -> str:
+    from pyproj.crs import ProjectedCRS
+
+    if geographic.name == "WGS 84":
+        return zone
+    projection = parse_crs(zone, "the CRS").coordinate_operation
+    assert projection
+    return text_of(ProjectedCRS(projection, f"{geographic.name} / {projection.name}", geodetic_crs=geographic.to_2d()))
 
 
 def utm_zone_at(latitude: float, longitude: float) -> str:
@@ -81,7 +122,7 @@ def east_north_up_at(latitude: float, longitude: float, height: float) -> str:
 
 
 def convert(xyz: np.ndarray, source: str, target: str) -> np.ndarray:
-    """Points [N, 3], each by itself. East comes before north, and z is in the unit of x unless the CRS names its own."""
+    """Points [N, 3], each by itself. East comes before north, and z has the unit of x unless the CRS names one."""
     if source == target or not len(xyz):
         return xyz
     transformer, source_unit, target_unit = _transformer(source, target)
@@ -98,9 +139,11 @@ def _transformer(source: str, target: str) -> tuple[Transformer, float, float]:
     units = [
         crs.axis_info[0].unit_conversion_factor if crs.is_projected and len(crs.axis_info) == 2 else 1 for crs in ends
     ]
+    # Where a datum shift or geoid is missing, PROJ would guess none, and be up to hundreds of metres off.
+    may_guess = all(not crs.is_compound and crs.ellipsoid and crs.ellipsoid.name in _MODERN_ELLIPSOIDS for crs in ends)
     try:
         transformer = pyproj.Transformer.from_crs(
-            ends[0].to_3d(), ends[1].to_3d(), always_xy=True, allow_ballpark=False
+            ends[0].to_3d(), ends[1].to_3d(), always_xy=True, allow_ballpark=may_guess
         )
     except pyproj.exceptions.ProjError:
         raise InputError(

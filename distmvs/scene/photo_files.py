@@ -76,6 +76,15 @@ def match_names(names: Sequence[str], files: Sequence[File]) -> list[File | None
     return matches
 
 
+def namesakes_of(names: Sequence[str], files: Sequence[File]) -> dict[str, list[str]]:
+    """For each name, the files that differ from it only in folder or extension."""
+    by_stem = defaultdict(list)
+    for file in files if names else ():
+        if is_image(file.name):
+            by_stem[posixpath.basename(_stem(file.name))].append(file.name)
+    return {name: by_stem[posixpath.basename(_stem(name))] for name in names}
+
+
 def find_masks(photos: Sequence[File], folder: Location, files: Sequence[File], config: SceneConfig) -> dict[str, File]:
     """By photo name. `files` are all those in the photos' `folder`."""
     posed = {photo.name for photo in photos}

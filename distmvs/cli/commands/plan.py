@@ -22,13 +22,18 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Check the input; print the models, work, bytes and time to expect."""
-    from distmvs.planning.description import as_text, describe
+    from distmvs.location import Location
+    from distmvs.planning.description import as_text, describe, describe_photos
     from distmvs.planning.plan import make_plan
-    from distmvs.scene.reading import read_scene
+    from distmvs.scene.reading import find_project, read_scene
+    from distmvs.scene.solving.photo_set import find_photo_set
 
     given = options.scene_options(images, masks, crs, views, box, polygon, strict)
     config = options.build_config(config_file, assignments, given | {"model": model, "max_size": max_size})
-    found = read_scene(scene, config.scene)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    description = describe(found, make_plan(found, config), config, cores)
+    if find_project(Location.of(scene)):
+        found = read_scene(scene, config.scene)
+        description = describe(found, make_plan(found, config), config, cores)
+    else:
+        description = describe_photos(find_photo_set(Location.of(scene), config.scene), config, cores)
     print(json.dumps(description, indent=2) if as_json else as_text(description))

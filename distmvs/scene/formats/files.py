@@ -10,10 +10,12 @@ from pydantic import TypeAdapter, ValidationError
 
 from distmvs.errors import InputError
 from distmvs.location import Location
-from distmvs.scene.limits import MAX_DOCUMENT_BYTES, MAX_LINE_CHARACTERS, MAX_MODEL_BYTES
+from distmvs.scene.limits import MAX_JSON_BYTES, MAX_LINE_CHARACTERS, MAX_MODEL_BYTES
+from distmvs.scene.listing import open_binary
 
 T = TypeVar("T")
 
+READ_AHEAD = 8 << 20
 EXPORT_AGAIN = "Copy or export the file again"
 
 
@@ -21,10 +23,10 @@ EXPORT_AGAIN = "Copy or export the file again"
 def open_file(file: Location, limit: int = MAX_MODEL_BYTES) -> Iterator[tuple[IO[bytes], int]]:
     """The open file and its size."""
     try:
-        size = file.fs.size(file.path)
+        size = file.size()
         if size > limit:
             raise InputError(file, f"is over the limit of {limit >> 20:,} MB for such a file", "Split the project")
-        opened = file.fs.open(file.path, "rb")
+        opened = open_binary(file, size, READ_AHEAD)
     except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
         raise InputError(file, "is missing", EXPORT_AGAIN) from None
     except PermissionError:
@@ -65,7 +67,7 @@ def open_lines(file: Location, form: str, limit: int = MAX_MODEL_BYTES) -> Itera
             raise InputError(file, f"line {lines.number} {fault} ({why})", f"{EXPORT_AGAIN}; {form}") from None
 
 
-def read_json(file: Location, schema: TypeAdapter[T], limit: int = MAX_DOCUMENT_BYTES) -> T:
+def read_json(file: Location, schema: TypeAdapter[T], limit: int = MAX_JSON_BYTES) -> T:
     with open_file(file, limit) as (opened, _):
         start = opened.read(4096).removeprefix(codecs.BOM_UTF8)
         if b"\0" in start:

@@ -1,0 +1,102 @@
+"""Sparse points for views that have none, from their photos and poses. Each view meets only a few nearby ones."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from distmvs.geometry import DepthRange
+from distmvs.planning.features import Features, find_features, match, triangulate
+from distmvs.planning.nearby import Nearby
+from distmvs.scene.scene import Scene, SparsePoints, View
+
+PHOTO_SIZE = 800
+FEATURES = 2500
+TOLERANCE = 1.5  # pixels
+MIN_MATCHES = 8  # that fit the poses, for a pair to count
+MIN_SHARE = 0.1  # of a pair's matches that fit; by chance, about 1% do
+MAX_POINTS = 400  # per view
+BATCH = 96  # views that share their neighbours' features
+
+MapBatches = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]  # an ordered map
+
+
+class Survey(NamedTuple):
+    view: View
+    candidates: tuple[View, ...]
+    depth_range: DepthRange | None  # where the user or the project gives one
+
+
+class Ties(NamedTuple):
+    xyz: np.ndarray  # [P, 3], all seen by the view
+    seen: np.ndarray  # [C, P] bool, by each candidate
+
+
+def with_tie_points(
+    scene: Scene, lacking: dict[int, DepthRange | None], nearby: Nearby, map_batches: MapBatches | None = None
+) -> Scene:
+    """The scene with points added for the `lacking` views, each of which may have a known depth range."""
+    order = [index for index in nearby.spatial_order if index in lacking]
+    candidates = [nearby.candidates(index) for index in order]
+    surveys = [
+        Survey(scene.views[index], tuple(scene.views[other] for other in others), lacking[index])
+        for index, others in zip(order, candidates, strict=True)
+    ]
+    batches = [surveys[start : start + BATCH] for start in range(0, len(surveys), BATCH)]
+    found = (ties for batch in (map_batches or _in_threads)(survey_batch, batches) for ties in batch)
+
+    xyz, point_index, view_index = [scene.points.xyz], [scene.points.point_index], [scene.points.view_index]
+    count = len(scene.points.xyz)
+    for index, others, ties in zip(order, candidates, found, strict=True):
+        observers, points = np.nonzero(np.r_[np.ones((1, len(ties.xyz)), bool), ties.seen])
+        xyz.append(ties.xyz)
+        point_index.append((count + points).astype(np.int32))
+        view_index.append(np.array([index, *others], np.int32)[observers])
+        count += len(ties.xyz)
+    return replace(scene, points=SparsePoints(*map(np.concatenate, (xyz, point_index, view_index))))
+
+
+def survey_batch(surveys: Sequence[Survey]) -> list[Ties]:
+    features_of = cache(partial(find_features, size=PHOTO_SIZE, count=FEATURES))
+    found = []
+    for survey in surveys:
+        ties = _matched_ties(features_of(survey.view), [features_of(other) for other in survey.candidates])
+        found.append(_assumed_ties(survey, survey.depth_range) if survey.depth_range and not len(ties.xyz) else ties)
+    return found
+
+
+def _in_threads(function: Callable[[Any], Any], batches: Sequence[Any]) -> Iterable[Any]:
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+        yield from pool.map(function, batches)
+
+
+def _matched_ties(own: Features, others: Sequence[Features]) -> Ties:
+    """Each feature takes its depth from the match with the most parallax."""
+    depth, parallax = np.zeros(len(own.pixels)), np.zeros(len(own.pixels))
+    seen = np.zeros((len(others), len(own.pixels)), bool)
+    for row, other in enumerate(others):
+        ours, theirs = match(own, other)
+        found = triangulate(own.camera, other.camera, own.pixels[ours], other.pixels[theirs])
+        fits = (found.error < TOLERANCE) & (found.parallax > TOLERANCE)
+        if fits.sum() >= max(MIN_MATCHES, MIN_SHARE * len(ours)):
+            seen[row, ours[fits]] = True
+            better = fits & (found.parallax > parallax[ours])
+            depth[ours[better]], parallax[ours[better]] = found.depth[better], found.parallax[better]
+    tied = np.flatnonzero(depth)
+    tied = tied[:: -(-len(tied) // MAX_POINTS) or 1]
+    return Ties(own.camera.unproject(own.pixels[tied], depth[tied]), seen[:, tied])
+
+
+def _assumed_ties(survey: Survey, depth_range: DepthRange) -> Ties:
+    """Where nothing matches: a grid in the middle of the known range, taken as seen wherever it is in the frame."""
+    grid = survey.view.camera.resized(12, 12)
+    xyz = grid.unproject(grid.pixel_centres().reshape(-1, 2), np.sqrt(depth_range.near * depth_range.far))
+    seen = np.zeros((len(survey.candidates), len(xyz)), bool)
+    for row, other in enumerate(survey.candidates):
+        pixels, depth = other.camera.project(xyz)
+        seen[row] = (depth > 0) & ((pixels > 0) & (pixels < (other.camera.width, other.camera.height))).all(1)
+    return Ties(xyz, seen)

@@ -1,0 +1,1 @@
+"""Poses for a folder that holds only photos, through pycolmap."""

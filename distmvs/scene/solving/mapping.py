@@ -1,0 +1,164 @@
+"""Structure from motion with pycolmap, on grey copies of the photos."""
+
+import io
+import os
+import sys
+from collections import defaultdict
+from collections.abc import Hashable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import cv2
+import numpy as np
+from PIL import Image
+from PIL.ExifTags import IFD
+from PIL.ExifTags import Base as Tag
+
+from distmvs.errors import InputError, PhotoError
+from distmvs.geometry import Camera
+from distmvs.scene.decoding import opened, reading_photo
+from distmvs.scene.georeference import GEOGRAPHIC, GPS_HEIGHTS, Georeference, convert, east_north_up_at, utm_zone_at
+from distmvs.scene.loading import load_photo
+from distmvs.scene.scene import View
+from distmvs.scene.solving.gps import align_to_gps, pairs_to_match, position_of
+from distmvs.scene.solving.photo_set import PhotoSet
+
+MAX_SIZE = 3200
+UPSAMPLED_UP_TO = 1600  # smaller photos are doubled for SIFT
+MAX_FEATURES = 6000
+MAX_THREADS = 16  # each holds a photo's scale space, about 0.6 GB
+_CAMERA_TAGS = (Tag.Make, Tag.Model)
+_LENS_TAGS = (
+    *(Tag.FocalLength, Tag.FocalLengthIn35mmFilm, Tag.ExifImageWidth, Tag.ExifImageHeight),
+    *(Tag.FocalPlaneXResolution, Tag.FocalPlaneYResolution, Tag.FocalPlaneResolutionUnit),
+)
+
+
+class Solution(NamedTuple):
+    model: Path
+    georeference: Georeference | None
+    left_out: dict[str, str]
+    notes: list[str]
+
+
+class _Copy(NamedTuple):
+    name: str  # the photo's
+    file: str
+    side: int
+    camera: Hashable  # equal for photos that share a calibration
+    position: tuple[float, float, float] | None
+
+
+def solve(photo_set: PhotoSet, scratch: Path) -> Solution:
+    import pycolmap
+
+    pycolmap.logging.logtostderr, pycolmap.logging.minloglevel = True, int(pycolmap.logging.Level.FATAL)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    threads, database = min(cores, MAX_THREADS), scratch / "database.db"
+    for folder in ("images", "masks", "models", "model"):
+        (scratch / folder).mkdir()
+
+    _say(f"finding features in {len(photo_set.photos):,} photos")
+    with ThreadPoolExecutor(threads) as pool:
+        made = list(pool.map(lambda index: _copy(photo_set, index, scratch), range(len(photo_set.photos))))
+    left_out = {problem.subject: problem.cause for problem in made if isinstance(problem, PhotoError)}
+    copies = [copy for copy in made if isinstance(copy, _Copy)]
+    groups = defaultdict(list)
+    for copy in copies:
+        groups[copy.camera].append(copy)
+    for group in groups.values():
+        extraction = pycolmap.FeatureExtractionOptions(num_threads=threads, max_image_size=MAX_SIZE)
+        extraction.sift.max_num_features = MAX_FEATURES
+        extraction.sift.first_octave = -1 if group[0].side <= UPSAMPLED_UP_TO else 0
+        reader = pycolmap.ImageReaderOptions(camera_model="RADIAL", mask_path=scratch / "masks")
+        names = [copy.file for copy in group]
+        pycolmap.extract_features(database, scratch / "images", names, pycolmap.CameraMode.SINGLE, reader, extraction)
+
+    georeference, positions = _local_positions(copies)
+    pairs = pairs_to_match(positions)
+    _say(f"matching {len(pairs):,} pairs")
+    (scratch / "pairs.txt").write_text("".join(f"{copies[a].file} {copies[b].file}\n" for a, b in pairs))
+    verification = pycolmap.TwoViewGeometryOptions()
+    verification.ransac.random_seed = 0
+    pairing = pycolmap.ImportedPairingOptions(match_list_path=scratch / "pairs.txt")
+    pycolmap.match_image_pairs(database, pycolmap.FeatureMatchingOptions(num_threads=cores), pairing, verification)
+
+    _say("placing the cameras")
+    options = pycolmap.IncrementalPipelineOptions(num_threads=cores, random_seed=0, extract_colors=False)
+    options.min_model_size = min(options.min_model_size, max(len(copies) // 2, 2))
+    options.triangulation.ignore_two_view_tracks = len(copies) > 8
+    models = pycolmap.incremental_mapping(database, scratch / "images", scratch / "models", options)
+    if not models:
+        cause = f"no poses were found for its {len(photo_set.photos):,} photos"
+        raise InputError(photo_set.folder, cause, "Use sharp photos, taken from different places, that overlap by 60%")
+    model = max(models.values(), key=lambda model: model.num_reg_images())
+
+    number = {copy.file: index for index, copy in enumerate(copies)}
+    images = [model.images[image_id] for image_id in sorted(model.reg_image_ids())]
+    posed = [number[image.name] for image in images]
+    is_placed, placement = _place(model, images, positions[posed])
+    for image, index in zip(images, posed, strict=True):
+        image.name = copies[index].name
+    model.write_binary(scratch / "model")
+    left_out |= {copies[index].name: "no pose was found for it" for index in set(range(len(copies))) - set(posed)}
+    fit = f"with a mean error of {model.compute_mean_reprojection_error():.2f} px"
+    notes = [f"Solved the poses of {len(posed):,} of {len(made):,} photos, {fit}", placement]
+    return Solution(scratch / "model", georeference if is_placed else None, left_out, notes)
+
+
+def _say(step: str) -> None:
+    print(f"Solving poses: {step}", file=sys.stderr, flush=True)
+
+
+def _copy(photo_set: PhotoSet, index: int, scratch: Path) -> _Copy | PhotoError:
+    """COLMAP gets the pixels that we will match, under a plain name, and only the tags that tell the focal length."""
+    file, (width, height, _) = photo_set.photos[index], photo_set.headers[index]
+    mask = photo_set.masks.get(file.name)
+    unposed = Camera(width, height, width, width, width / 2, height / 2, np.eye(3), np.zeros(3))
+    kept = Image.Exif()
+    try:
+        photo = load_photo(View(file.name, unposed, file.location, file.stamp, mask=mask and mask.location), MAX_SIZE)
+        with reading_photo(file.name), opened(io.BytesIO(file.location.read_bytes())) as image:
+            exif = image.getexif()
+            details, position = exif.get_ifd(IFD.Exif), position_of(exif)
+            kept.update({tag: str(exif[tag]) for tag in _CAMERA_TAGS if tag in exif})
+            kept.get_ifd(IFD.Exif).update({tag: details[tag] for tag in _LENS_TAGS if tag in details})
+            tags = kept.tobytes()
+    except PhotoError as error:
+        return error
+    name, grey = f"{index:06}.jpg", cv2.cvtColor(photo.rgb, cv2.COLOR_RGB2GRAY)
+    Image.fromarray(grey).save(scratch / "images" / name, quality=97, exif=tags)
+    Image.fromarray(np.ones(grey.shape, bool) if photo.valid is None else photo.valid).convert("L").save(
+        scratch / "masks" / f"{name}.png", compress_level=1
+    )
+    camera = (width, height, *map(kept.get, _CAMERA_TAGS), str(details.get(Tag.FocalLength)))
+    return _Copy(file.name, name, max(grey.shape), camera, position)
+
+
+def _local_positions(copies: list[_Copy]) -> tuple[Georeference | None, np.ndarray]:
+    """A level frame at the site, and each photo's GPS position in it [N, 3], NaN where it has none."""
+    positions = np.array([copy.position or (np.nan,) * 3 for copy in copies]).reshape(-1, 3)
+    known = np.isfinite(positions).all(1)
+    if not known.any():
+        return None, positions
+    longitude, latitude = np.quantile(positions[known, :2], 0.5, axis=0, method="lower").tolist()
+    local = east_north_up_at(latitude, longitude, 0.0)
+    positions[known] = convert(positions[known], GEOGRAPHIC, local)
+    return Georeference(local, utm_zone_at(latitude, longitude), GPS_HEIGHTS), positions
+
+
+def _place(model: Any, images: list[Any], positions: np.ndarray) -> tuple[bool, str]:
+    """Moves the model onto the GPS positions. Whether it could, and what to tell the user."""
+    import pycolmap
+
+    known = np.isfinite(positions).all(1)
+    centres = np.array([image.projection_center() for image in images])
+    rotations = np.array([image.cam_from_world().rotation.matrix() for image in images])
+    fit = align_to_gps(centres[known], rotations[known], positions[known])
+    if not fit:
+        why = "Their GPS positions are too few or too close together" if known.any() else "They have no GPS positions"
+        return False, f"{why}, so the result's scale and orientation are arbitrary"
+    model.transform(pycolmap.Sim3d(fit.scale, pycolmap.Rotation3d(fit.rotation), fit.translation))
+    caveat = ". They lie along one line, so the tilt across it assumes a level camera" if fit.is_one_line else ""
+    return True, f"Aligned to {known.sum():,} GPS positions, with a median distance of {fit.error:.2f} m{caveat}"
