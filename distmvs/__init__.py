@@ -8,8 +8,9 @@ if TYPE_CHECKING:
     from distmvs.errors import DistmvsError, InputError
     from distmvs.result import Result, open_result
     from distmvs.runtime.driver import reconstruct
+    from distmvs.scene.arrays import scene_from_arrays
 
-__all__ = ["Config", "DistmvsError", "InputError", "Result", "open_result", "reconstruct"]
+__all__ = ["Config", "DistmvsError", "InputError", "Result", "open_result", "reconstruct", "scene_from_arrays"]
 
 # Each is imported on first use, so that reading a result loads neither Ray nor torch.
 _MODULES = {
@@ -19,6 +20,7 @@ _MODULES = {
     "Result": "result",
     "open_result": "result",
     "reconstruct": "runtime.driver",
+    "scene_from_arrays": "scene.arrays",
 }
 
 

@@ -68,6 +68,8 @@ class Result:
         self._manifest = manifest
         self.summary = manifest.summary
         self.crs = manifest.crs
+        self.camera_crs: str | None = self.summary["camera_crs"]
+        self.heights: str | None = self.summary["heights"]
         self.cell_size = manifest.cell_size
         self.point_spacing = manifest.point_spacing
         self.point_count: int = self.summary["points"]

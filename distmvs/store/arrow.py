@@ -1,4 +1,4 @@
-"""NumPy to Arrow and back. pyarrow's own converters import pandas, which would cost each process a third of a second."""
+"""NumPy to Arrow and back. The converters of pyarrow import pandas, which costs a process a third of a second."""
 
 from collections.abc import Mapping
 

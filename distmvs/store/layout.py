@@ -98,13 +98,14 @@ def require_usable(out: Location) -> None:
     raise InputError(out, f"holds files that are not a run's ({shown})", "Give a new or empty folder as OUT")
 
 
-def claim(out: Location) -> None:
-    """Mark the folder as a run's."""
+def claim(out: Location) -> bool:
+    """Mark the folder as a run's. False if it was one already."""
     require_usable(out)
     if is_claimed(out):
-        return
+        return False
     try:
         (out / MARKER).publish(json.dumps({"format": FORMAT}).encode())
     except OSError as error:
         cause = f"cannot be written ({error.strerror or error})"
         raise InputError(out, cause, "Check that its disk or bucket exists and that you may write there") from None
+    return True

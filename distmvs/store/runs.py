@@ -20,6 +20,7 @@ import psutil
 from distmvs.errors import DistmvsError
 from distmvs.location import Location, without_secrets
 from distmvs.store import layout
+from distmvs.store.manifest import Manifest
 
 BEAT_SECONDS = 3.0
 SILENCE_SECONDS = 120.0  # after which a run on another machine counts as killed
@@ -88,6 +89,15 @@ def read_records(out: Location, command: str) -> list[dict[str, Any]]:
 
 def running(out: Location, command: str) -> list[dict[str, Any]]:
     return [record for record in read_records(out, command) if record["state"] == "running"]
+
+
+def read_status(out: Location) -> dict[str, Any]:
+    """`run` is the record of the run in progress, or else of the latest; `result` is the manifest's summary."""
+    layout.require_run(out)
+    records = read_records(out, "run")
+    run = next((record for record in records if record["state"] == "running"), records[0] if records else None)
+    manifest = Manifest.read(out)
+    return {"state": run["state"] if run else "starting", "run": run, "result": manifest and manifest.summary}
 
 
 def _lives(record: dict[str, Any]) -> bool:

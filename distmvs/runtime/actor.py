@@ -1,0 +1,38 @@
+"""The Ray actor: a shell around one Worker."""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from distmvs.errors import DistmvsError
+
+if TYPE_CHECKING:
+    from distmvs.config import Config
+    from distmvs.location import Location
+    from distmvs.runtime.pool import Shape
+    from distmvs.runtime.steps import Outcome
+    from distmvs.runtime.worker import Worker
+
+
+class Actor:
+    def start(
+        self, out: Location, config: Config, shape: Shape, make_worker: Callable[..., Worker] | None
+    ) -> bool | DistmvsError:
+        """Returns whether this machine has yet to compile the kernels. Ray would bury an error of a constructor."""
+        import cv2
+
+        from distmvs.kernels.warm_up import needs_compiling
+        from distmvs.runtime.worker import Worker
+
+        cv2.setNumThreads(0)  # several steps run at once already
+        try:
+            self._worker = (make_worker or Worker)(out, config, shape)
+        except DistmvsError as error:
+            return error
+        return needs_compiling()
+
+    def run(self, step: bytes, frugal: bool) -> Outcome:
+        """The step comes pickled, because Ray's own serialiser is slow on many small arrays."""
+        return self._worker.run(pickle.loads(step), frugal)

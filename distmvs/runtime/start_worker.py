@@ -1,0 +1,8 @@
+"""Runs a private Ray's worker script in this process. Ray's own launcher imports Ray, then starts Python again."""
+
+import runpy
+import sys
+
+if __name__ == "__main__":
+    sys.argv = [argument for argument in sys.argv[1:] if not argument.startswith("--language=")]
+    runpy.run_path(sys.argv[0], run_name="__main__")
