@@ -52,8 +52,8 @@ class TrueMaps:
             seen = np.full(len(xyz), not others)
             for other in others:
                 seen[~seen] = self._sees(self._result.views[other], xyz[~seen], tolerance)
-            if self._result.crs and self._result.summary["camera_crs"]:
-                xyz = convert(xyz, self._result.summary["camera_crs"], self._result.crs)
+            if self._result.crs and self._result.camera_crs:
+                xyz = convert(xyz, self._result.camera_crs, self._result.crs)
             everything.append(xyz)
             findable.append(xyz[seen])
         if not sum(map(len, findable)):

@@ -89,7 +89,7 @@ def write(folder: Path, selection: Selection, options: ExportOptions, workers: W
         raise selection.empty()
 
     _write_lists(folder, views, offset, np.concatenate(sparse), np.concatenate(sightings))
-    _save(folder / "frame.json", json.dumps({"offset": offset.tolist(), "crs": result.summary["camera_crs"]}).encode())
+    _save(folder / "frame.json", json.dumps({"offset": offset.tolist(), "crs": result.camera_crs}).encode())
     stated = "; add {:.12g}, {:.12g}, {:.12g} to its coordinates".format(*offset) if offset.any() else ""
     return f"{len(views):,} views and {count:,} points{stated}"
 
@@ -143,10 +143,8 @@ def _fused(
     part, views = task
     points = selection.read(part, (*NORMAL, *COLOUR))
     xyz, normal = stacked(points), stacked(points, NORMAL)
-    if selection.crs and selection.result.summary["camera_crs"]:
-        _, xyz, normal = Output(Georeference(selection.crs, selection.result.summary["camera_crs"], "")).place(
-            xyz, normal
-        )
+    if selection.crs and selection.result.camera_crs:
+        _, xyz, normal = Output(Georeference(selection.crs, selection.result.camera_crs, "")).place(xyz, normal)
     seen = {}
     for index, view in views.items():
         z, depth = look_up(view.camera, cached_depth(selection.result, view), xyz)

@@ -5,8 +5,6 @@ from __future__ import annotations
 import importlib
 import math
 import os
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
 from distmvs.errors import InputError
@@ -34,7 +32,7 @@ _FORMATS = (
     Format("points", (".copc.laz",), "copc", ("maps", "laspy", "lazrs"), ("up",)),
     Format("points", (".laz",), "laz", ("maps", "laspy", "lazrs"), ("up",)),
     Format("depth", (), "depth_maps"),
-    Format("dsm", (".tif", ".tiff"), "dsm", ("maps", "rasterio"), ("up", "resolution"), True),
+    Format("dsm", (".tif", ".tiff"), "dsm", ("maps", "rasterio"), ("up", "resolution")),
     Format("ortho", (".tif", ".tiff"), "ortho", ("maps", "rasterio"), ("up", "resolution", "images"), True),
     Format("mesh", (".ply", ".obj", ".glb"), "mesh", ("mesh", "open3d"), ("up", "resolution", "simplify"), True),
     Format("colmap", (), "colmap", options=("images",), is_heavy=True),
@@ -54,10 +52,10 @@ def export(
     result: Result,
     target: str | os.PathLike[str] | Location,
     options: ExportOptions | None = None,
-    open_map: Callable[[], AbstractContextManager[Map]] = lambda: nullcontext(thread_map),
+    map: Map = thread_map,
     show_progress: bool = False,
 ) -> str:
-    """Write a file or folder at a path or URL, and say what it holds. `open_map` starts the workers for its tasks."""
+    """Write a file or folder at a path or URL, and say what it holds. Its tasks go through `map`."""
     target, options = Location.of(target), options or ExportOptions()
     chosen = format_of(options.kind, target)
     _check(options, chosen)
@@ -65,8 +63,8 @@ def export(
         require(library, chosen.extra[0])
     selection = select(result, options)
     writer = importlib.import_module(f"distmvs.export.{chosen.module}")
-    with staged(target, not chosen.suffixes, options.overwrite) as path, open_map() as parallel_map:
-        return writer.write(path, selection, options, Workers(parallel_map, show_progress))
+    with staged(target, not chosen.suffixes, options.overwrite) as path:
+        return writer.write(path, selection, options, Workers(map, show_progress))
 
 
 def _check(options: ExportOptions, chosen: Format) -> None:

@@ -56,10 +56,10 @@ class Selection:
         return self._moved(xyz, self.result.crs, inwards=True)
 
     def from_camera_frame(self, xyz: np.ndarray) -> np.ndarray:
-        return self._moved(xyz, self.result.summary["camera_crs"], inwards=True)
+        return self._moved(xyz, self.result.camera_crs, inwards=True)
 
     def to_camera_frame(self, xyz: np.ndarray) -> np.ndarray:
-        return self._moved(xyz, self.result.summary["camera_crs"], inwards=False)
+        return self._moved(xyz, self.result.camera_crs, inwards=False)
 
     def holds(self, xyz: np.ndarray) -> np.ndarray:
         """Which points [N, 3] of the export's frame lie in its box and polygon."""

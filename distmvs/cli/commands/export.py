@@ -8,6 +8,8 @@ from distmvs.cli.options import Address, Box, Crs, Images, Polygon, RunArgument
 from distmvs.errors import InputError
 from distmvs.export.options import ExportOptions, Kind
 
+_RAY_FROM_POINTS = 2_000_000  # a smaller cloud is done before Ray has started
+
 
 def command(
     out: RunArgument,
@@ -24,13 +26,21 @@ def command(
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace files that exist.")] = False,
 ) -> None:
     """Write the cloud (.ply, .laz, .copc.laz), depth maps, a DSM, an orthophoto, a mesh or a COLMAP workspace."""
-    from distmvs.export.exporting import export
+    from distmvs.export.exporting import export, format_of
     from distmvs.location import Location
     from distmvs.result import open_result
 
     options = ExportOptions(kind, _numbers(box), polygon, crs, up, resolution, simplify, images, overwrite)
     result, location = open_result(out), Location.of(target)
-    print(f"Wrote {location}: {export(result, location, options, show_progress=True)}")
+    if address or (format_of(kind, location).is_heavy and result.point_count >= _RAY_FROM_POINTS):
+        from distmvs.config.runtime import RuntimeConfig
+        from distmvs.runtime.parallel import ray_map
+
+        with ray_map(RuntimeConfig(address=address)) as parallel_map:
+            made = export(result, location, options, parallel_map, show_progress=True)
+    else:
+        made = export(result, location, options, show_progress=True)
+    print(f"Wrote {location}: {made}")
 
 
 def _numbers(box: str | None) -> tuple[float, ...] | None:
