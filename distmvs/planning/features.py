@@ -13,6 +13,8 @@ from distmvs.scene.scene import View
 MAX_RATIO = 0.85  # of a match's descriptor distance to the runner-up's
 MIN_CONTRAST = 0.015
 
+Matches = tuple[np.ndarray, np.ndarray]
+
 
 class Features(NamedTuple):
     camera: Camera  # of the reduced photo
@@ -43,7 +45,7 @@ def find_features(view: View, size: int, count: int) -> Features:
     return Features(photo.camera, pixels, descriptors)
 
 
-def match(first: Features, second: Features) -> tuple[np.ndarray, np.ndarray]:
+def match(first: Features, second: Features) -> Matches:
     """Indices [M] into either's features, of those that are clearly each other's nearest."""
     if min(len(first.pixels), len(second.pixels)) < 2:
         return np.empty(0, int), np.empty(0, int)

@@ -60,7 +60,7 @@ def check_poses(scene: Scene, covisibility: Covisibility, nearby: Nearby) -> Non
             return
 
     likeliest = max(_READINGS, key=lambda reading: fitting[reading])
-    is_explained = fitting[likeliest] > 1.25 * fitting[AS_GIVEN]
+    is_explained = fitting[likeliest] > max(1.25 * fitting[AS_GIVEN], 0.6 * len(found))
     if misfits and (is_explained or len(misfits) > 2 * fitting[AS_GIVEN]):
         worst = max(misfits, key=lambda item: item.matches)
         cause = (

@@ -8,17 +8,19 @@ from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from distmvs.geometry import DepthRange
-from distmvs.planning.features import Features, find_features, match, triangulate
+from distmvs.planning.features import Features, Matches, find_features, match, triangulate
 from distmvs.planning.nearby import Nearby
 from distmvs.scene.scene import Scene, SparsePoints, View
 
 PHOTO_SIZE = 800
-FEATURES = 2500
+FEATURES = 2000
 TOLERANCE = 1.5  # pixels
 MIN_MATCHES = 8  # that fit the poses, for a pair to count
 MIN_SHARE = 0.1  # of a pair's matches that fit; by chance, about 1% do
+COMPANY_SEARCHED, COMPANY_DEPTH = 12, 0.12  # nearest points, and their relative difference in depth
 MAX_POINTS = 400  # per view
 BATCH = 96  # views that share their neighbours' features
 
@@ -62,9 +64,15 @@ def with_tie_points(
 
 def survey_batch(surveys: Sequence[Survey]) -> list[Ties]:
     features_of = cache(partial(find_features, size=PHOTO_SIZE, count=FEATURES))
+
+    @cache
+    def matches_of(one: View, other: View) -> Matches:
+        return match(features_of(one), features_of(other)) if one.name < other.name else matches_of(other, one)[::-1]
+
     found = []
     for survey in surveys:
-        ties = _matched_ties(features_of(survey.view), [features_of(other) for other in survey.candidates])
+        others = [(features_of(other), matches_of(survey.view, other)) for other in survey.candidates]
+        ties = _matched_ties(features_of(survey.view), others)
         found.append(_assumed_ties(survey, survey.depth_range) if survey.depth_range and not len(ties.xyz) else ties)
     return found
 
@@ -74,12 +82,11 @@ def _in_threads(function: Callable[[Any], Any], batches: Sequence[Any]) -> Itera
         yield from pool.map(function, batches)
 
 
-def _matched_ties(own: Features, others: Sequence[Features]) -> Ties:
+def _matched_ties(own: Features, others: Sequence[tuple[Features, Matches]]) -> Ties:
     """Each feature takes its depth from the match with the most parallax."""
     depth, parallax = np.zeros(len(own.pixels)), np.zeros(len(own.pixels))
     seen = np.zeros((len(others), len(own.pixels)), bool)
-    for row, other in enumerate(others):
-        ours, theirs = match(own, other)
+    for row, (other, (ours, theirs)) in enumerate(others):
         found = triangulate(own.camera, other.camera, own.pixels[ours], other.pixels[theirs])
         fits = (found.error < TOLERANCE) & (found.parallax > TOLERANCE)
         if fits.sum() >= max(MIN_MATCHES, MIN_SHARE * len(ours)):
@@ -87,8 +94,18 @@ def _matched_ties(own: Features, others: Sequence[Features]) -> Ties:
             better = fits & (found.parallax > parallax[ours])
             depth[ours[better]], parallax[ours[better]] = found.depth[better], found.parallax[better]
     tied = np.flatnonzero(depth)
+    tied = tied[_has_company(own.pixels[tied], depth[tied])]
     tied = tied[:: -(-len(tied) // MAX_POINTS) or 1]
     return Ties(own.camera.unproject(own.pixels[tied], depth[tied]), seen[:, tied])
+
+
+def _has_company(pixels: np.ndarray, depth: np.ndarray) -> np.ndarray:
+    """Whether points nearby in the photo have much the same depth [N]. A false match has no such company."""
+    if len(depth) <= COMPANY_SEARCHED:
+        return np.ones(len(depth), bool)
+    distances, nearest = KDTree(pixels).query(pixels, COMPANY_SEARCHED + 1)
+    alike = (np.abs(np.log(depth[nearest] / depth[:, None])) < COMPANY_DEPTH) & (distances > 1)
+    return alike.sum(1) >= 2
 
 
 def _assumed_ties(survey: Survey, depth_range: DepthRange) -> Ties:

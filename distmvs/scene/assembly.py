@@ -37,7 +37,7 @@ def assemble(project: Project, config: SceneConfig) -> Scene:
     if not photos:
         cause = f"holds none of the project's {len(shots):,} photos, such as {shots[0].name}"
         if namesakes := namesakes_of([shots[0].name], files).get(shots[0].name):
-            cause = f"has several files for the project's photo {shots[0].name}: {some_of(namesakes)}"
+            cause = f"has no file that is clearly the project's {shots[0].name}, only {some_of(namesakes)}"
         raise InputError(folder, cause, "Name the photos' folder with --images")
     missing = [shot.name for index, shot in enumerate(shots) if index not in photos]
     for name, namesakes in namesakes_of(missing, sorted(set(files) - set(photos.values()))).items():

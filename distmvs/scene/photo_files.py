@@ -13,6 +13,7 @@ from distmvs.scene.listing import File, list_files, parent_of
 from distmvs.scene.project import some_of
 
 _MASK_MARKS = ("_mask", ".mask")  # ODM's and OpenMVS's, before the extension
+_UNDISTORTED_FOLDERS = frozenset({"dense", "undistorted"})
 _OTHER_EXTENSIONS = frozenset({".dng", ".raw", ".cr2", ".cr3", ".nef", ".arw", ".heic", ".exr"})
 
 
@@ -61,7 +62,7 @@ def match_names(names: Sequence[str], files: Sequence[File]) -> list[File | None
             break
         by_key = defaultdict(list)
         for file in files:
-            if not is_loose or (is_image(file.name) and not is_mask(file.name)):
+            if not is_loose or _may_stand_in(file.name):
                 for key in keys_of_file(file.name):
                     by_key[key].append(file)
         claims = {}
@@ -107,6 +108,11 @@ def find_masks(photos: Sequence[File], folder: Location, files: Sequence[File], 
                 f"Name a mask like {photos[0].name}.png, or set scene.use_masks=false",
             )
     return found
+
+
+def _may_stand_in(name: str) -> bool:
+    """Undistorted copies keep the photos' names, but not their calibration."""
+    return is_image(name) and not is_mask(name) and _UNDISTORTED_FOLDERS.isdisjoint(name.split("/")[:-1])
 
 
 def _masks_among(

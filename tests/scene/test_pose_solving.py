@@ -1,0 +1,84 @@
+"""Folders that hold only photos."""
+
+import ground
+import numpy as np
+import pyproj
+import pytest
+from PIL import Image
+from project_writers import blank_photos, save_photos
+from scipy.spatial.transform import Rotation
+
+from distmvs.config import Config
+from distmvs.errors import InputError
+from distmvs.location import Location
+from distmvs.planning.plan import make_plan
+from distmvs.scene.reading import read_scene
+from distmvs.scene.solving import mapping
+from distmvs.scene.solving.gps import align_to_gps, pairs_to_match
+
+SITE = np.array([333_000, 6_250_000, 40])  # in UTM zone 56 south
+
+
+def exif_at(position):
+    longitude, latitude = pyproj.Transformer.from_crs(32756, 4326, always_xy=True).transform(*position[:2])
+    exif = Image.Exif()
+    sexagesimal = [(value // 1, value * 60 % 60 // 1, round(value * 3600 % 60, 5)) for value in (-latitude, longitude)]
+    exif.get_ifd(0x8825).update({1: "S", 2: sexagesimal[0], 3: "E", 4: sexagesimal[1], 6: round(position[2], 3)})
+    exif.get_ifd(0x8769)[0xA405] = 32  # the focal length for 35 mm film
+    return exif
+
+
+def test_photos_alone_are_posed_placed_and_not_solved_twice(tmp_path, monkeypatch):
+    posed, folder = ground.flight(wobble=6), tmp_path / "photos"
+    centres = np.array([np.linalg.inv(pose)[:3, 3] for pose in posed.poses.values()]) + SITE
+    for index, pixels in enumerate(ground.photos_of(posed).values()):
+        save_photos(folder, {f"card 1/DJI {index}.JPG": pixels}, exif=exif_at(centres[index]))
+    blank_photos(folder, ["lens cap.jpg"], posed.size)
+    (folder / "broken.jpg").write_bytes(b"")
+    workspace = Location.of(folder / "run") / "poses"
+
+    scene = read_scene(folder, workspace=workspace)
+    assert scene.left_out == {"broken.jpg": "the photo is an empty file", "lens cap.jpg": "no pose was found for it"}
+    plan = make_plan(scene, Config())
+    assert plan.crs == "EPSG:32756" and len(plan.tasks) == 6
+    assert np.abs(plan.output.converted(np.array([view.camera.centre for view in scene.views])) - centres).max() < 0.2
+    assert np.median(plan.output.converted(scene.points.xyz)[:, 2]) == pytest.approx(SITE[2], abs=1)
+
+    def solve(*_):
+        raise AssertionError("solved again")
+
+    monkeypatch.setattr(mapping, "solve", solve)
+    blank_photos(folder / "run", ["preview.png"], posed.size)
+    again = read_scene(folder, workspace=workspace)
+    assert [view.as_json() for view in again.views] == [view.as_json() for view in scene.views]
+    assert (again.left_out, again.georeference) == (scene.left_out, scene.georeference)
+    next(folder.glob("run/poses/*/images.bin")).write_bytes(b"damaged")
+    with pytest.raises(AssertionError, match="solved again"):
+        read_scene(folder, workspace=workspace)
+
+
+def test_photos_that_share_nothing_say_so(tmp_path):
+    blank_photos(tmp_path, ["a.jpg", "b.jpg", "c.jpg"], (64, 48))
+    with pytest.raises(InputError, match="no poses were found for its 3 photos"):
+        read_scene(tmp_path)
+
+
+def test_many_photos_are_matched_by_gps_or_by_order():
+    grid = np.array([(x, y, 0.0) for y in range(20) for x in range(100)])
+    by_gps, by_order = pairs_to_match(grid), pairs_to_match(grid * np.nan)
+    assert (550, 650) in by_gps and (550, 614) not in by_gps and len(by_gps) < 15 * len(grid)
+    assert {(550, 551), (550, 614)} < set(by_order) and len(by_order) < 15 * len(grid)
+
+
+@pytest.mark.parametrize("rows", [1, 4])
+def test_alignment_survives_a_bad_fix_and_a_single_strip(rows):
+    rng, turn = np.random.default_rng(0), Rotation.from_rotvec([1.0, -2, 0.5]).as_matrix()
+    true = np.array([(30.0 * x, 20.0 * y, 60) for x in range(rows) for y in range(12)])
+    rotations = np.tile(np.diag([1.0, -1, -1]) @ turn, (len(true), 1, 1))
+    gps = true + rng.normal(0, 1, true.shape)
+    gps[3] += (50_000, 0, 0)
+    gps[7] += (0, 0, 40)
+    fit = align_to_gps(true @ turn / 25, rotations, gps)
+    assert fit.scale == pytest.approx(25, rel=0.01) and fit.is_one_line == (rows == 1)
+    assert Rotation.from_matrix(fit.rotation @ turn.T).magnitude() < 0.02
+    assert align_to_gps(true / 1000, rotations, rng.normal(0, 3, true.shape)) is None
