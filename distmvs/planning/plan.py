@@ -112,7 +112,7 @@ def _tasks(
     choices = {}
     for index in ranges.keys() - originals.keys():
         listed = scene.hints.get(names[index], Hint()).sources
-        if others := list(dict.fromkeys(numbers[name] for name in listed if numbers[name] != index)):
+        if others := list(dict.fromkeys(numbers[name] for name in listed if numbers.get(name, index) != index)):
             choices[index] = _listed_choice(covisibility, index, others, middles[index], config)
         elif (choice := choose_sources(index, covisibility, config.plan)).sources:
             choices[index] = choice
