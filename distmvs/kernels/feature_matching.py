@@ -76,11 +76,11 @@ def _taps(scratch: Array, source: Array, b: int, pixel: int) -> Taps:
 
 
 @device_function
-def _locate(cell: int, height: int, count: int) -> tuple[int, int, int]:
-    """A grid row's batch item, hypothesis and image row. An image row's hypotheses are adjacent, for the cache."""
-    line = int32(uint32(cell) // uint32(count))
-    b = int32(uint32(line) // uint32(height))
-    return b, cell - line * count, line - b * height
+def _locate(line: int, cell: int, height: int, width: int) -> tuple[int, int, int, int]:
+    """A grid cell's batch item, hypothesis, image row and first column."""
+    strips = (width + STRIP - 1) // STRIP
+    b, d = int32(uint32(line) // uint32(height)), int32(uint32(cell) // uint32(strips))
+    return b, d, line - b * height, (cell - d * strips) * STRIP
 
 
 @cache
@@ -110,7 +110,8 @@ def _named(body: Callable[..., None], name: str) -> Kernel:
 
 
 def forward_grid(batch: int, count: int, height: int, width: int) -> tuple[int, int]:
-    return batch * height * count, -(-width // STRIP)
+    """A grid row is an image row with all its hypotheses, which keeps it in the cache."""
+    return batch * height, count * -(-width // STRIP)
 
 
 @cache
@@ -120,8 +121,8 @@ def correlation_kernel(channels: int, groups: int) -> Kernel:
     share = np.float32(groups / channels)
 
     def body(
+        line: int,
         cell: int,
-        strip: int,
         scratch: Array,
         reference: Array,
         source: Array,
@@ -130,8 +131,7 @@ def correlation_kernel(channels: int, groups: int) -> Kernel:
         out: Array,
     ) -> None:
         count, height, width = out.shape[1], out.shape[2], out.shape[3]
-        b, d, row = _locate(cell, height, count)
-        start = strip * STRIP
+        b, d, row, start = _locate(line, cell, height, width)
         pixel, voxel = (b * height + row) * width + start, ((b * count + d) * height + row) * width + start
         _prepare(scratch, source, warps, hypotheses, b, d, row, start)
         for i in range(min(STRIP, width - start)):
@@ -152,7 +152,7 @@ def correlation_backward_kernel(channels: int, groups: int) -> Kernel:
     ) -> None:
         count, height, width = volume.shape[1], volume.shape[2], volume.shape[3]
         for line in range(height * count):
-            _, d, row = _locate(line, height, count)
+            row, d = line // count, line % count
             for start in range(0, width, STRIP):
                 pixel, voxel = (b * height + row) * width + start, ((b * count + d) * height + row) * width + start
                 _prepare(scratch, maps[1], warps, hypotheses, b, d, row, start)
@@ -171,8 +171,8 @@ def moments_kernel(channels: int) -> Kernel:
     load, gather = loader(channels), _bilinear(channels)[0]
 
     def body(
+        line: int,
         cell: int,
-        strip: int,
         scratch: Array,
         reference: Array,
         source: Array,
@@ -181,8 +181,7 @@ def moments_kernel(channels: int) -> Kernel:
         sums: Array,
     ) -> None:
         batch, count, height, width = sums.shape[1], sums.shape[2], sums.shape[3], sums.shape[4]
-        b, d, row = _locate(cell, height, count)
-        start = strip * STRIP
+        b, d, row, start = _locate(line, cell, height, width)
         pixel, first = (b * height + row) * width + start, ((b * count + d) * height + row) * width + start
         second = first + batch * count * height * width
         _prepare(scratch, source, warps, hypotheses, b, d, row, start)
@@ -204,7 +203,7 @@ def moments_backward_kernel(channels: int) -> Kernel:
     ) -> None:
         batch, count, height, width = sums.shape[1], sums.shape[2], sums.shape[3], sums.shape[4]
         for line in range(height * count):
-            _, d, row = _locate(line, height, count)
+            row, d = line // count, line % count
             for start in range(0, width, STRIP):
                 pixel, first = (b * height + row) * width + start, ((b * count + d) * height + row) * width + start
                 second = first + batch * count * height * width

@@ -11,7 +11,7 @@ from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 import torch
-from pydantic import Field
+from pydantic import Field, PositiveFloat
 from torch import Tensor, nn
 
 from distmvs.config.section import Section
@@ -59,7 +59,7 @@ class Recipe(Section):
     sources: int = Field(2, ge=1, le=16)
     """Sources per sample."""
 
-    disparity: tuple[float, float] = (24.0, 48.0)
+    disparity: tuple[PositiveFloat, PositiveFloat] = (24.0, 48.0)
     """A sample's depth range spans between so many pixels of disparity, in the source where it spans most."""
 
     batch_size: int = Field(2, ge=1)

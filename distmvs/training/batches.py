@@ -1,22 +1,24 @@
 """Seeded batches: a step's number and the seed fix its samples, so a resumed training sees the same ones."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 
 import cv2
 import numpy as np
 import torch
+from torch.utils.data import DataLoader, Dataset
 
 from distmvs.errors import InputError
 from distmvs.geometry import DepthRange
 from distmvs.models.layers.depth_maps import normals_from_depth
 from distmvs.models.layers.rig import Rig
 from distmvs.models.network import Batch, Recipe
-from distmvs.training.crops import choose_range, crop_reference, crop_source, miscalibrated, mirrored
-from distmvs.training.views import TrainingSet, TrainingView
+from distmvs.training.crops import choose_range, crop_reference, crop_source, mirrored, miscalibrated
+from distmvs.training.views import TrainingSet, TrainingView, transfer
 
 _ATTEMPTS = 50
+_STEPS_PER_CHANGE = 10
 _LEVELS = np.linspace(0, 1, 256, dtype=np.float32)[:, None, None]
 
 
@@ -28,10 +30,18 @@ class Part:
     items: range
     share: float = 1.0
 
+    def choose(self, step: int, rng: np.random.Generator) -> int:
+        """An item. A set too large to cache is drawn from through a few slots, which change their item in turn."""
+        slots = self.data.working_set
+        if len(self.items) > slots:
+            slot = int(rng.integers(slots))
+            rng = np.random.default_rng([slot, (step // _STEPS_PER_CHANGE + slot) // slots])
+        return self.items[rng.integers(len(self.items))]
 
-def make_batch(parts: Sequence[Part], recipe: Recipe, seed: Sequence[int], augment: bool = True) -> Batch:
-    rng = np.random.default_rng(seed)
-    samples = [_draw_sample(parts, recipe, rng, augment) for _ in range(recipe.batch_size)]
+
+def make_batch(parts: Sequence[Part], recipe: Recipe, seed: int, step: int, augment: bool = True) -> Batch:
+    rng = np.random.default_rng([int(not augment), seed, step])
+    samples = [_draw_sample(parts, recipe, step, rng, augment) for _ in range(recipe.batch_size)]
     rigs, images, depths, visible = [], [], [], []
     for (reference, *sources), depth_range in samples:
         rigs.append(Rig.of(reference.camera, [source.camera for source in sources], depth_range))
@@ -52,13 +62,37 @@ def make_batch(parts: Sequence[Part], recipe: Recipe, seed: Sequence[int], augme
     )
 
 
+@dataclass(frozen=True, eq=False)
+class _Steps(Dataset):
+    parts: Sequence[Part]
+    recipe: Recipe
+    seed: int
+
+    def __getitem__(self, step: int) -> Batch | InputError:
+        try:
+            return make_batch(self.parts, self.recipe, self.seed, step)
+        except InputError as error:
+            return error  # raised in a loader's process, it would arrive as a traceback
+
+
+def batches(parts: Sequence[Part], recipe: Recipe, seed: int, steps: range, loaders: int) -> Iterator[Batch]:
+    """The batches of those steps, made ahead by so many processes. Their number changes no sample."""
+    context = "fork" if loaders else None
+    source = _Steps(parts, recipe, seed)
+    for batch in DataLoader(source, None, sampler=steps, num_workers=loaders, multiprocessing_context=context):
+        if isinstance(batch, InputError):
+            raise batch
+        yield batch
+
+
 def _draw_sample(
-    parts: Sequence[Part], recipe: Recipe, rng: np.random.Generator, augment: bool
+    parts: Sequence[Part], recipe: Recipe, step: int, rng: np.random.Generator, augment: bool
 ) -> tuple[list[TrainingView], DepthRange]:
     shares = np.array([part.share for part in parts])
-    for _ in range(_ATTEMPTS):
+    for attempt in range(_ATTEMPTS):
         part = parts[rng.choice(len(parts), p=shares / shares.sum())]
-        whole, *others = part.data.draw(part.items[rng.integers(len(part.items))], recipe.sources, rng)
+        item = part.choose(step, rng) if attempt < _ATTEMPTS // 2 else part.items[rng.integers(len(part.items))]
+        whole, *others = part.data.draw(item, recipe.sources, rng)
         reference = crop_reference(whole, recipe.crop, rng)
         sparse = reference.depth[::4, ::4]
         inverse = np.sort(1 / sparse[sparse > 0].astype(np.float64))
@@ -111,9 +145,7 @@ def _grain(size: int) -> np.ndarray:
 
 def _visible(reference: TrainingView, source: TrainingView) -> np.ndarray:
     """[H, W]: in the source's crop, and not behind its true depth."""
-    depth, warp = reference.depth, source.camera.warp_from(reference.camera).astype(np.float32)
-    x, y = (np.arange(side, dtype=np.float32) + 0.5 for side in depth.shape[::-1])
-    u, v, z = ((m[0] * x + (m[1] * y + m[2])[:, None]) * depth + m[3] for m in warp)
-    ahead = np.maximum(z, np.float32(1e-12))
-    seen = cv2.remap(source.depth, u / ahead - 0.5, v / ahead - 0.5, cv2.INTER_NEAREST, borderValue=-1)
+    x, y = (np.arange(side, dtype=np.float32) + 0.5 for side in reference.depth.shape[::-1])
+    u, v, z = transfer(reference.camera, source.camera, x, y[:, None], reference.depth)
+    seen = cv2.remap(source.depth, u - 0.5, v - 0.5, cv2.INTER_NEAREST, borderValue=-1)
     return (z > 0) & ((seen == 0) | (seen > z * np.float32(1 - 4 / source.camera.focal)))

@@ -14,7 +14,7 @@ from distmvs.training.optimiser import Optimiser
 CHECKPOINT, WEIGHTS = "checkpoint.safetensors", "weights.safetensors"
 SCORE = "within_1px"
 
-_FREE_TO_CHANGE = {"steps", "cpu_minutes", "device", "validate_every", "data", "shares", "recipe"}
+_FREE_TO_CHANGE = {"steps", "cpu_minutes", "device", "loaders", "validate_every", "data", "shares", "recipe"}
 
 
 @dataclass

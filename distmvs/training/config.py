@@ -44,6 +44,9 @@ class TrainConfig(Section):
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """`auto` takes a GPU if torch finds one."""
 
+    loaders: int | None = Field(None, ge=0, le=64)
+    """Processes that cut samples ahead of the steps. Without it, none on a CPU and four for a GPU."""
+
     validate_every: int = Field(250, ge=1)
     """Steps between validations. Each also writes the checkpoint and the curves."""
 

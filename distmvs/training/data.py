@@ -5,20 +5,41 @@ from pathlib import Path
 
 from distmvs.errors import InputError
 from distmvs.location import Location
-from distmvs.training import pool
+from distmvs.store import layout
+from distmvs.training import datasets, pool
 from distmvs.training.batches import Part
 from distmvs.training.config import TrainConfig
-from distmvs.training.views import TrainingSet
+from distmvs.training.own_run import run_items
+from distmvs.training.views import Item, TrainingSet, ViewSet
 
 MAX_HELD_OUT = 48
 MAX_DEFAULT_GROUPS = 1000
+_LAYOUTS = "Give a pool, a folder from distmvs synth, DTU's training set, BlendedMVS or a finished run"
 
 
 def open_data(source: str) -> TrainingSet:
-    folder = Path(source).expanduser()
-    if any(folder.glob(pool.PATTERN)):
-        return pool.Pool(folder)
-    raise InputError(source, "is not training data", "docs/training.md lists the layouts")
+    location = Location.of(source)
+    if location.is_local and any(Path(location.path).glob(pool.PATTERN)):
+        return pool.Pool(Path(location.path))
+    data = ViewSet(_items(location))
+    if not len(data):
+        raise InputError(location, "holds no view that has both a depth map and a neighbour", _LAYOUTS)
+    return data
+
+
+def _items(location: Location) -> dict[str, Item]:
+    if (location / layout.MARKER).exists():
+        return run_items(location)
+    if not location.is_local:
+        raise InputError(location, "is no finished run, and only those are read from a URL", "Copy it to a local disk")
+    folder = Path(location.path)
+    if (folder / "truth" / "cameras.json").exists():
+        return datasets.synthetic_items(folder)
+    if (folder / "Rectified").is_dir():
+        return datasets.dtu_items(folder)
+    if found := sorted([*folder.glob("rendered_depth_maps"), *folder.glob("*/rendered_depth_maps")]):
+        return datasets.blended_items([maps.parent for maps in found])
+    raise InputError(location, "is not training data" if folder.exists() else "does not exist", _LAYOUTS)
 
 
 def split_data(config: TrainConfig) -> tuple[list[Part], Part]:

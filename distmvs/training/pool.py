@@ -46,6 +46,7 @@ def write_pool(
 class Pool:
     def __init__(self, folder: Path) -> None:
         self.files = sorted(folder.glob(PATTERN))
+        self.working_set = len(self.files)
 
     def __len__(self) -> int:
         return len(self.files)

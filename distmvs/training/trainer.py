@@ -17,13 +17,13 @@ from distmvs.models.network import Network, Recipe
 from distmvs.models.network_spec import NetworkSettings, NetworkSpec, trainable_spec
 from distmvs.models.weights import load_network
 from distmvs.training import checkpoint
-from distmvs.training.batches import make_batch
+from distmvs.training.batches import batches, make_batch
 from distmvs.training.config import TrainConfig
 from distmvs.training.data import split_data, with_default_pool
 from distmvs.training.optimiser import Optimiser
 from distmvs.training.step import train_step, validate
 
-_TRAINING, _VALIDATION = 0, 1  # keep the two streams of samples apart
+_GPU_LOADERS = 4
 
 
 def train(
@@ -40,17 +40,19 @@ def train(
     parts, held_out = split_data(config if config.data else with_default_pool(config, out))
     one = recipe.model_copy(update={"batch_size": 1})
     samples = [
-        make_batch([held_out], one, [_VALIDATION, index], augment=False).to(device.name)
+        make_batch([held_out], one, 0, index, augment=False).to(device.name)
         for index in range(config.validation_samples)
     ]
     settings = spec.settings()
     assert isinstance(settings, NetworkSettings)
 
+    loaders = _GPU_LOADERS * (device.name != "cpu") if config.loaders is None else config.loaders
+    stream = batches(parts, recipe, config.seed, range(progress.step, config.steps), loaders)
     losses: dict[str, list[float]] = defaultdict(list)
     started = time.process_time() - progress.cpu_seconds
     while progress.share_done(config) < 1:
         step = progress.step
-        batch = make_batch(parts, recipe, [_TRAINING, config.seed, step]).to(device.name)
+        batch = next(stream).to(device.name)
         torch.manual_seed(hash((config.seed, step)))
         figures = train_step(network, optimiser, batch, recipe, step, progress.share_done(config))
         if not math.isfinite(figures["loss"]):

@@ -20,7 +20,7 @@ class Settings(NetworkSettings):
     refine: bool = True
     """Polish the network's map by the paper's variational refinement. `refine.enabled=false` turns it off too."""
 
-    refine_steps: int = Field(4, ge=1, le=100)
+    refine_steps: int = Field(3, ge=1, le=100)
     """Its number of descent steps."""
 
 

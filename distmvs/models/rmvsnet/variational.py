@@ -14,14 +14,14 @@ from distmvs.kernels.device import Device
 from distmvs.models.layers.cost_volume import correlation
 from distmvs.models.layers.hypotheses import Ladder
 
-WINDOW = 7
+WINDOW = 5
 SMOOTHNESS = 1.0
 REACH = 1.0  # planes that a pixel may move
-_GREY_SIGMA = 0.04
-_EDGE = 0.5  # planes between neighbours that lie on different surfaces
+_GREY_SIGMA = 0.1
+_EDGE = 1.2  # planes between neighbours that lie on different surfaces
 _NOISE = 1e-5  # variance of grey values in [0, 1] below which a window says little
 _PROBE = 0.1  # planes, for the derivative of a warped source
-_DAMPING = 1.0
+_DAMPING = 2.0
 _STEP_DECAY = 0.9
 
 
