@@ -77,3 +77,13 @@ def test_photos_are_listed_and_not_fetched_one_by_one(tmp_path, upload, monkeypa
     changed.publish(changed.read_bytes() + b" ")
     stamps = zip(before.views, read_scene(url).views, strict=True)
     assert [old.name for old, new in stamps if old.stamp != new.stamp] == [before.views[7].name]
+
+
+def test_an_s3_bucket_that_fails_now_and_then(folder, posed, bucket, proxy):
+    (folder / "images/00000005.png").rename(folder / "images/é #5%?.png")
+    writers.write_colmap_binary(folder, posed.renamed([*list(posed.poses)[:5], "é #5%?.png"]), "sparse/0")
+    for path in folder.rglob("*.*"):
+        (Location.of(bucket) / str(path.relative_to(folder))).publish(path.read_bytes())
+    proxy.reset(failure_rate=0.1)
+    assert_same(read_scene(bucket), read_scene(folder))
+    assert proxy.failures

@@ -79,7 +79,8 @@ def _implied_projection(reference: Place) -> tuple[str, np.ndarray] | None:
     """ODM puts `reference_lla` at its offset, which is whole metres of UTM. Nothing else lands there by chance."""
     crs = utm_zone_at(reference.latitude, reference.longitude)
     offset = convert(np.array([[reference.longitude, reference.latitude, 0.0]]), GEOGRAPHIC, crs)[0]
-    return (crs, offset.round()) if np.abs(offset - offset.round()).max() < 1e-4 else None
+    is_whole = reference.altitude == 0 and np.abs(offset - offset.round()).max() < 1e-4
+    return (crs, offset.round()) if is_whole else None
 
 
 def _is_unconverted(fixes: np.ndarray, local: str, crs: str) -> bool:
