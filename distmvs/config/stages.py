@@ -1,5 +1,7 @@
 """Settings of the stages that turn photos into points."""
 
+from typing import Literal
+
 from pydantic import Field
 
 from distmvs.config.section import Section
@@ -22,11 +24,17 @@ class RefineConfig(Section):
 
 
 class FusionConfig(Section):
+    rule: Literal["disparity", "dynamic"] = "disparity"
+    """When views agree: within `max_disparity_error`, or by TransMVSNet's rule, which needs three views."""
+
     min_views: int = Field(2, ge=1)
     """The fewest views, its own included, that must agree on a point."""
 
     min_confidence: float = Field(0.1, ge=0, le=1)
     """Pixels with a lower confidence take no part."""
+
+    min_support: float = Field(0.45, ge=0)
+    """The least summed confidence of the views that agree on a point, less that of the views that contradict it."""
 
     max_disparity_error: float = Field(1.0, gt=0)
     """How far two views' depths may differ and still agree, in pixels of disparity between them."""

@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 VERSION = 1  # raised whenever the same maps would give other points
 
 TILE_SIZE = 2048
-F = dict(cos=0.5, see_through=1.0, min_footprints=0.4, support=0.8, parallax=0.0)
 TIE = 1e-3  # footprints this close are equal, and the name decides
 
 
@@ -30,22 +29,25 @@ def owned_points(
     """Tile by tile, reading from each neighbour only the part that the tile sees."""
     for window in split_into_tiles(own.camera.width, own.camera.height, TILE_SIZE):
         tile = own.read(window)
-        tally = _tally(own.name, tile, neighbours, config, device)
-        yield _merge(tile, photo.rgb[window.slices], tally, config)
+        tally, grades = _tally(own.name, tile, neighbours, config, device)
+        yield _merge(tile, photo.rgb[window.slices], tally, grades, config)
 
 
 def _tally(
     name: str, tile: DepthMap, neighbours: Sequence[Neighbour], config: FusionConfig, device: Device
-) -> np.ndarray:
-    """[H, W, TALLY_CHANNELS]"""
-    from distmvs.kernels.agreement import TALLY_CHANNELS, Rule, tally_neighbour
+) -> tuple[np.ndarray, np.ndarray]:
+    """The tally [H, W, TALLY_CHANNELS], and for the dynamic rule the grades [H, W, GRADES]."""
+    from distmvs.kernels.agreement import GRADES, TALLY_CHANNELS, Rule, tally_neighbour
+    from distmvs.kernels.scalars import f32
 
     tally = np.zeros((*tile.depth.shape, TALLY_CHANNELS), np.float32)
+    dynamic = config.rule == "dynamic"
+    grades = np.zeros((*tile.depth.shape, GRADES) if dynamic else (1, 1, 1), np.uint8)
     depths = tile.depth[(tile.depth > 0) & (tile.confidence >= config.min_confidence)]
     if not depths.size:
-        return tally
+        return tally, grades
     depth_range = DepthRange(float(depths.min()), float(depths.max()))
-    tally, own = device.upload(tally), _on_device(tile, device)
+    tally, grades, own = device.upload(tally), device.upload(grades), _on_device(tile, device)
     for neighbour in neighbours:
         window = window_seen(tile.camera, depth_range, neighbour.map.camera, margin=1)
         if window.is_empty:
@@ -53,45 +55,37 @@ def _tally(
         other = neighbour.map.read(window)
         pose = device.upload(np.column_stack(other.camera.pose_from(tile.camera)).astype(np.float32))
         cede_below = neighbour.is_mutual * (1 + TIE if neighbour.map.name < name else 1 / (1 + TIE))
-        rule = Rule(
-            *map(
-                np.float32,
-                (
-                    config.min_confidence,
-                    config.max_disparity_error,
-                    F["cos"],
-                    cede_below,
-                    F["see_through"],
-                    F["min_footprints"],
-                ),
-            )
-        )
-        device.launch(tally_neighbour, tile.depth.shape, tally, own, _on_device(other, device), pose, rule)
-    return device.download(tally)
+        rule = Rule(f32(config.min_confidence), f32(config.max_disparity_error), dynamic, f32(cede_below))
+        device.launch(tally_neighbour, tile.depth.shape, tally, grades, own, _on_device(other, device), pose, rule)
+    return device.download(tally), device.download(grades)
+
+
+def passes_dynamic_rule(grades: np.ndarray) -> np.ndarray:
+    """From counts [..., GRADES]: n neighbours meet grade n, for some n from 2, or five meet the loosest."""
+    meeting = grades.cumsum(-1, dtype=np.uint8)
+    return (meeting >= np.arange(1, grades.shape[-1] + 1))[..., 1:].any(-1) | (meeting[..., -1] >= 5)
 
 
 def _on_device(found: DepthMap, device: Device) -> Map:
     from distmvs.kernels.agreement import Map
+    from distmvs.kernels.planes import lens_of
 
-    camera = found.camera
-    lens = tuple(map(np.float32, (camera.fx, camera.fy, camera.cx, camera.cy)))
-    return Map(device.upload(found.depth), device.upload(found.normal), device.upload(found.confidence), lens)
+    return Map(
+        device.upload(found.depth), device.upload(found.normal), device.upload(found.confidence), lens_of(found.camera)
+    )
 
 
-def _merge(tile: DepthMap, rgb: np.ndarray, tally: np.ndarray, config: FusionConfig) -> OwnedPoints:
-    from distmvs.kernels.agreement import NORMAL, PARALLAX, SHIFT, SUPPORT, VIEWS, WEIGHT
+def _merge(tile: DepthMap, rgb: np.ndarray, tally: np.ndarray, grades: np.ndarray, config: FusionConfig) -> OwnedPoints:
+    from distmvs.kernels.agreement import NORMAL, SHIFT, SUPPORT, VIEWS, WEIGHT
 
     camera = tile.camera
     with_depth = tile.depth > 0
     confident = with_depth & (tile.confidence >= config.min_confidence)
     others = tally[..., VIEWS]
     support = tally[..., SUPPORT] + tile.confidence
-    owned = (
-        confident
-        & (others >= config.min_views - 1)
-        & (support >= F["support"])
-        & (tally[..., PARALLAX] >= F["parallax"] * camera.focal)
-    )
+    owned = confident & (others >= config.min_views - 1) & (support >= config.min_support)
+    if config.rule == "dynamic":
+        owned &= passes_dynamic_rule(grades)
     at = np.flatnonzero(owned)
     sums, weight = tally.reshape(owned.size, -1).take(at, 0), tile.confidence.take(at)
     depth = tile.depth.take(at) * (1 + sums[:, SHIFT] / (sums[:, WEIGHT] + weight))

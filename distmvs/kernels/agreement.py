@@ -14,10 +14,15 @@ WEIGHT = 1  # their summed weights
 SHIFT = 2  # the weighted sum of their relative depth differences
 NORMAL = 3  # the weighted sum of their normals, in three channels
 SUPPORT = 6  # their summed confidence, less that of the neighbours that see through the point
-PARALLAX = 7  # the largest disparity to one of them, in pixels
-TALLY_CHANNELS = 8
+TALLY_CHANNELS = 7
 
 CEDED = f32(-1)
+MAX_PARALLAX = f32(0.4)  # radians; wider baselines do not tighten the tolerance, because they match less exactly
+FAR_OFF = f32(3)  # tolerances
+NEAR_MISS = f32(0.3)  # the share of its confidence that a neighbour just outside the tolerance counts against
+
+# TransMVSNet's dynamic rule: grade n allows n times these errors, in the round trip and in relative depth.
+GRADES, GRADE_PIXELS, GRADE_DEPTH = 10, f32(1 / 4), f32(1 / 1300)
 
 
 class Map(NamedTuple):
@@ -30,17 +35,18 @@ class Map(NamedTuple):
 class Rule(NamedTuple):
     min_confidence: float
     max_disparity_error: float
-    min_normal_cosine: float
+    dynamic: bool  # judge by the dynamic rule's grades instead of `max_disparity_error`
     cede_below: float  # the neighbour owns a point where its footprint is below this share of ours
-    see_through: float
-    min_footprints: float
 
 
 @kernel()
 def tally_neighbour(
-    row: int, column: int, _: Array, tally: Array, own: Map, other: Map, pose: Array, rule: Rule
+    row: int, column: int, _: Array, tally: Array, grades: Array, own: Map, other: Map, pose: Array, rule: Rule
 ) -> None:
-    """pose: [3, 4] float32, from this view's frame to the neighbour's."""
+    """pose: [3, 4] float32, from this view's frame to the neighbour's.
+
+    grades: [H, W, GRADES] uint8, for the dynamic rule: how many neighbours meet each grade and none stricter.
+    """
     y, x = u32(row), u32(column)
     depth = own.depth[y, x]
     if not (depth > ZERO and own.confidence[y, x] >= rule.min_confidence) or tally[y, x, VIEWS] < ZERO:
@@ -82,17 +88,24 @@ def tally_neighbour(
     shift = gap * their_facing / own_facing
     along_u, along_v = other_fx * (rx - px * rz) / pz, other_fy * (ry - py * rz) / pz
     parallax = f32(math.sqrt(along_u * along_u + along_v * along_v))
-    error = least(abs(shift), abs(gap)) * least(parallax, fx * rule.min_footprints) / rule.max_disparity_error
+    error = least(abs(shift), abs(gap)) * least(parallax, fx * MAX_PARALLAX) / rule.max_disparity_error
+    grade = abs(shift) * most(parallax / GRADE_PIXELS, ONE / GRADE_DEPTH)
+    if rule.dynamic:
+        error = grade / f32(GRADES)
     if error > ONE:
-        if gap > ZERO and error > f32(3):
-            tally[y, x, SUPPORT] -= rule.see_through * their_confidence
+        if error < FAR_OFF:
+            tally[y, x, SUPPORT] -= NEAR_MISS * their_confidence
+        elif gap > ZERO:  # they see through the point; if they see something before it, it may just be hidden
+            tally[y, x, SUPPORT] -= their_confidence
         return
-    if nx * turned_x + ny * turned_y + nz * turned_z < rule.min_normal_cosine:
+    if nx * turned_x + ny * turned_y + nz * turned_z < ZERO:
         return
     own_area, their_area = ONE / (fx * fy * own_facing), pz * pz / (other_fx * other_fy * their_facing)
     if their_area < rule.cede_below * own_area:
         tally[y, x, VIEWS] = CEDED
         return
+    if rule.dynamic:
+        grades[y, x, min(int(grade), GRADES - 1)] += 1
     weight = their_confidence * least(own_area / their_area, ONE)
     tally[y, x, VIEWS] += ONE
     tally[y, x, WEIGHT] += weight
@@ -101,4 +114,3 @@ def tally_neighbour(
     tally[y, x, NORMAL + 1] += weight * turned_y
     tally[y, x, NORMAL + 2] += weight * turned_z
     tally[y, x, SUPPORT] += their_confidence
-    tally[y, x, PARALLAX] = most(tally[y, x, PARALLAX], parallax)

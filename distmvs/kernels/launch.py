@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import inspect
+import re
 import sys
 import types
 from collections.abc import Callable
@@ -12,7 +13,6 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
-import numpy as np
 from filelock import FileLock
 from numba.core import cgutils
 from numba.extending import intrinsic
@@ -100,8 +100,8 @@ def _rows(first_row: int, end_row: int, columns: int, arguments: tuple[Any, ...]
 
 @cache
 def _source_digest(module_name: str) -> str:
-    """Of a module and of the modules whose device functions it imports."""
-    module = sys.modules[module_name]
-    imported = {value.py_func.__module__ for value in vars(module).values() if hasattr(value, "py_func")}
-    parts = [inspect.getsource(module), *(_source_digest(name) for name in sorted(imported - {module_name}))]
+    """Of a module and of the modules of its package that it takes functions and constants from."""
+    source = inspect.getsource(sys.modules[module_name])
+    imported = re.findall(rf"^from ({re.escape(module_name.rpartition('.')[0])}\.\w+) import", source, re.MULTILINE)
+    parts = [source, *map(_source_digest, imported)]
     return hashlib.sha256("".join(parts).encode()).hexdigest()[:12]

@@ -10,20 +10,35 @@ import numpy as np
 
 from distmvs.kernels.device import Array
 from distmvs.kernels.launch import device_function
-from distmvs.kernels.scalars import HALF, ONE, TINY, ZERO, clamp, f32, i32, most, u32
+from distmvs.kernels.scalars import HALF, ONE, TWO, ZERO, clamp, f32, i32, most, u32
 
-_QUADRANT = [(1, 0), (1, 1), (2, 0), (2, 2), (3, 1), (1, 3), (4, 0), (4, 3)]
-_OFFSETS = [turned for x, y in _QUADRANT for turned in ((x, y), (-y, x), (-x, -y), (y, -x))]
-_OFFSETS[4] = (0, 0)
+
+def quarter_turns(offsets: list[tuple[int, int]]) -> np.ndarray:
+    """[2, 4 * N] int32: the columns and rows of these offsets and of their turned copies."""
+    return np.array([turned for x, y in offsets for turned in ((x, y), (-y, x), (-x, -y), (y, -x))], np.int32).T.copy()
+
 
 # One flat loop of a fixed length, a multiple of 16, is what LLVM turns into vector gathers.
-TAPS = len(_OFFSETS)
-TAP_COLUMN, TAP_ROW = np.array(_OFFSETS, np.int32).T.copy()
+TAP_COLUMN, TAP_ROW = quarter_turns([(1, 0), (1, 1), (2, 0), (2, 1), (1, 2), (3, 1), (1, 4), (3, 3)])
+TAP_COLUMN[4] = TAP_ROW[4] = 0  # the pixel itself takes the place of one neighbour
 TAP_X, TAP_Y = TAP_COLUMN.astype(np.float32), TAP_ROW.astype(np.float32)
-MARGIN = 4  # the guide's border, as wide as the farthest tap
+TAPS = len(TAP_X)
 PATCH_SCRATCH = 2 * TAPS  # each tap's weight, then its weight times its centred grey value
 
-UNSEEN = f32(1.2)  # the cost where a source does not show the point
+MAX_SPACING = 3  # a blank patch spreads its taps by up to this factor
+MARGIN = MAX_SPACING * int(TAP_ROW.max())  # the guide's border
+WIDEN_BELOW = f32(0.7)  # grey variance
+COLOUR_FALLOFF = f32(1 / 16)  # a tap of another colour is likely on another surface
+SOFTNESS = f32(0.04)  # compresses large grey differences, so that one strong edge does not outvote the rest
+NOISE = f32(0.2)  # a grey variance that flattens the cost where both patches are blank
+CONTRAST = f32(0.3)  # how much a difference in contrast counts; ZNCC alone ignores it
+MIN_AREA = f32(0.08)  # source pixels per reference pixel; below it the plane is seen edge-on or from behind
+UNSEEN = f32(2)  # the cost where a source does not show the point
+
+Patch = tuple[float, float]  # of the taps in scratch: grey variance and spacing
+Plane = tuple[float, float, float]
+Projection = tuple[float, float, float, float, float]
+Match = tuple[float, float, float]  # cost, and the Gauss-Newton step for disparity as numerator and denominator
 
 
 class Sources(NamedTuple):
@@ -33,52 +48,55 @@ class Sources(NamedTuple):
 
 
 @device_function
-def colour_distance(first: int, second: int) -> float:
-    """Between two guide pixels, summed over red, green and blue."""
-    red = f32(i32(first & u32(255))) - f32(i32(second & u32(255)))
-    green = f32(i32((first >> u32(8)) & u32(255))) - f32(i32((second >> u32(8)) & u32(255)))
-    blue = f32(i32((first >> u32(16)) & u32(255))) - f32(i32((second >> u32(16)) & u32(255)))
-    return abs(red) + abs(green) + abs(blue)
+def _byte(word: int, index: int) -> float:
+    return f32(i32((word >> u32(8 * index)) & u32(255)))
 
 
 @device_function
-def likeness(distance: float) -> float:
-    """Close to exp(-distance), without the call."""
-    spread = ONE + distance * f32(0.25)
+def likeness(first: int, second: int, falloff: float) -> float:
+    """Of two guide pixels: close to exp(-falloff * their summed difference in red, green and blue)."""
+    distance = (
+        abs(_byte(first, 0) - _byte(second, 0))
+        + abs(_byte(first, 1) - _byte(second, 1))
+        + abs(_byte(first, 2) - _byte(second, 2))
+    )
+    spread = ONE + distance * falloff * f32(0.25)
     spread *= spread
     return ONE / (spread * spread)
 
 
 @device_function
-def load_patch(scratch: Array, guide: Array, centre: int, stride: int, colour_falloff: float) -> float:
-    """Weigh the taps round `guide[centre]` by their likeness to it, and return their grey variance.
+def load_patch(scratch: Array, guide: Array, centre: int, stride: int) -> Patch:
+    """Weigh the taps round `guide[centre]` by their likeness to it, spreading them until they find texture.
 
     guide: [(H + 2 MARGIN) * stride] uint32, holding red, green, blue and grey bytes.
     """
     middle = guide[u32(centre)]
-    middle_grey = f32(i32(middle >> u32(24)))
-    total = first = second = ZERO
-    for tap in range(TAPS):
-        pixel = guide[u32(i32(centre) + i32(TAP_ROW[tap] * i32(stride)) + TAP_COLUMN[tap])]
-        weight = likeness(colour_distance(pixel, middle) * colour_falloff)
-        grey = f32(i32(pixel >> u32(24))) - middle_grey
-        scratch[tap] = weight
-        scratch[TAPS + tap] = grey
-        total += weight
-        first += weight * grey
-        second += weight * grey * grey
-    share = ONE / total
-    mean = first * share
+    for spacing in range(1, MAX_SPACING + 1):
+        total = first = second = ZERO
+        for tap in range(TAPS):
+            offset = i32(TAP_ROW[tap] * i32(stride * spacing)) + i32(TAP_COLUMN[tap] * i32(spacing))
+            pixel = guide[u32(i32(centre) + offset)]
+            weight = likeness(pixel, middle, COLOUR_FALLOFF)
+            grey = _byte(pixel, 3) - _byte(middle, 3)
+            grey /= ONE + abs(grey) * SOFTNESS
+            scratch[tap], scratch[TAPS + tap] = weight, grey
+            total += weight
+            first += weight * grey
+            second += weight * grey * grey
+        share = ONE / total
+        mean = first * share
+        variance = most(second * share - mean * mean, ZERO)
+        if variance > WIDEN_BELOW:
+            break
     for tap in range(TAPS):
         scratch[tap] *= share
         scratch[TAPS + tap] = scratch[tap] * (scratch[TAPS + tap] - mean)
-    return most(second * share - mean * mean, ZERO)
+    return variance, f32(spacing)
 
 
 @device_function
-def project(
-    sources: Sources, source: int, x: float, y: float, disparity: float
-) -> tuple[float, float, float, float, float]:
+def project(sources: Sources, source: int, x: float, y: float, disparity: float) -> Projection:
     """A pixel's column and row in the source, their rates of change with disparity, and its depth / the source's."""
     warp, at = sources.warps, u32(source)
     ratio = ONE / (warp[at, 8] * x + warp[at, 9] * y + warp[at, 10] + warp[at, 11] * disparity)
@@ -88,51 +106,49 @@ def project(
 
 
 @device_function
-def compare_patch(
-    scratch: Array,
-    variance: float,
-    noise: float,
-    sources: Sources,
-    source: int,
-    seen_at: tuple[float, float, float, float, float],
-    slope_x: float,
-    slope_y: float,
-) -> tuple[float, float, float]:
-    """The cost 1 - ZNCC of the loaded patch on a plane, and the Gauss-Newton terms for its disparity.
+def _sample(texel: int, across: float, down: float) -> tuple[float, float, float]:
+    """The bilinear grey value within a texel, and its gradients to the right and down."""
+    corner, below = _byte(texel, 0), _byte(texel, 2)
+    step_right = _byte(texel, 1) - corner
+    twist = _byte(texel, 3) - below - step_right
+    step_down = below - corner + across * twist
+    return corner + across * step_right + down * step_down, step_right + down * twist, step_down
 
-    `seen_at` is from `project`. `noise`, a grey variance, flattens the cost where both patches are blank.
-    The step that lowers the cost is the second result over the third.
-    """
+
+@device_function
+def compare_patch(
+    scratch: Array, patch: Patch, sources: Sources, source: int, seen_at: Projection, plane: Plane
+) -> Match:
+    """The loaded patch on a plane against one source. The cost is close to 1 - ZNCC."""
     warp, texels, at = sources.warps, sources.texels, u32(source)
     start, width = sources.layout[at, 0], sources.layout[at, 1]
     last_u, last_v = f32(width - 1), f32(sources.layout[at, 2] - 1)
     u, v, rate_u, rate_v, ratio = seen_at
-    if not (ratio > ZERO and u >= -HALF and u <= last_u + HALF and v >= -HALF and v <= last_v + HALF):
+    if not (ratio > ZERO and -HALF <= u <= last_u + HALF and -HALF <= v <= last_v + HALF):
         return UNSEEN, ZERO, ZERO
     middle = texels[u32(start + i32(v) * width + i32(u))]
     # Across one patch the homography is as good as affine.
-    u_x = (warp[at, 0] - u * warp[at, 8]) * ratio + rate_u * slope_x
-    u_y = (warp[at, 1] - u * warp[at, 9]) * ratio + rate_u * slope_y
-    v_x = (warp[at, 4] - v * warp[at, 8]) * ratio + rate_v * slope_x
-    v_y = (warp[at, 5] - v * warp[at, 9]) * ratio + rate_v * slope_y
-    if middle == 0 or u_x * v_y - u_y * v_x < f32(0.08):  # masked, or the source sees the plane edge-on or from behind
+    u_x = (warp[at, 0] - u * warp[at, 8]) * ratio + rate_u * plane[1]
+    u_y = (warp[at, 1] - u * warp[at, 9]) * ratio + rate_u * plane[2]
+    v_x = (warp[at, 4] - v * warp[at, 8]) * ratio + rate_v * plane[1]
+    v_y = (warp[at, 5] - v * warp[at, 9]) * ratio + rate_v * plane[2]
+    if middle == 0 or u_x * v_y - u_y * v_x < MIN_AREA:
         return UNSEEN, ZERO, ZERO
+    variance, spacing = patch
+    u_x, u_y, v_x, v_y = u_x * spacing, u_y * spacing, v_x * spacing, v_y * spacing
+    middle_grey, right, down = _sample(middle, u - f32(i32(u)), v - f32(i32(v)))
+    middle_gradient = right * rate_u + down * rate_v
 
-    offset = f32(i32(middle & u32(255)))  # keeps the float32 sums of squares small
     s = ss = rs = g = gg = gs = rg = ZERO  # weighted sums over source grey s, its gradient g and reference grey r
     for tap in range(TAPS):
         tap_u = clamp(u + u_x * TAP_X[tap] + u_y * TAP_Y[tap], ZERO, last_u)
         tap_v = clamp(v + v_x * TAP_X[tap] + v_y * TAP_Y[tap], ZERO, last_v)
         column, row = i32(tap_u), i32(tap_v)
-        across, down = tap_u - f32(column), tap_v - f32(row)
         texel = texels[u32(start + i32(row * width) + column)]
-        corner = f32(i32(texel & u32(255)))
-        step_right = f32(i32((texel >> u32(8)) & u32(255))) - corner
-        below = f32(i32((texel >> u32(16)) & u32(255)))
-        twist = f32(i32(texel >> u32(24))) - below - step_right
-        step_down = below - corner + across * twist
-        grey = corner - offset + across * step_right + down * step_down
-        gradient = (step_right + down * twist) * rate_u + step_down * rate_v
+        grey, right, down = _sample(texel, tap_u - f32(column), tap_v - f32(row))
+        squeeze = ONE / (ONE + abs(grey - middle_grey) * SOFTNESS)
+        grey = (grey - middle_grey) * squeeze
+        gradient = (right * rate_u + down * rate_v - middle_gradient) * squeeze * squeeze
         weighted_grey, weighted_gradient = scratch[tap] * grey, scratch[tap] * gradient
         s += weighted_grey
         ss += weighted_grey * grey
@@ -141,9 +157,10 @@ def compare_patch(
         gg += weighted_gradient * gradient
         gs += weighted_gradient * grey
         rg += scratch[TAPS + tap] * gradient
-    precision = ONE / (most(ss - s * s, ZERO) + noise + TINY)
-    norm = f32(math.sqrt(precision / (variance + noise + TINY)))
+    own_variance, their_variance = variance + NOISE, most(ss - s * s, ZERO) + NOISE
+    norm = ONE / f32(math.sqrt(own_variance * their_variance))
+    pooled = TWO / (own_variance + their_variance)
     covariance = gs - g * s
-    along = covariance * precision
-    curvature = most(gg - g * g - along * covariance, ZERO) * precision
-    return ONE - (rs + HALF * noise) * norm, (rg - along * rs) * norm, curvature
+    along = covariance / their_variance  # the part of the gradient that only changes the gain
+    curvature = most(gg - g * g - along * covariance, ZERO) / their_variance
+    return ONE - (rs + HALF * NOISE) * (norm + CONTRAST * (pooled - norm)), (rg - along * rs) * norm, curvature

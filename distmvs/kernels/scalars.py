@@ -14,6 +14,11 @@ ZERO, HALF, ONE, TWO = f32(0), f32(0.5), f32(1), f32(2)
 TINY = f32(1e-12)
 
 
+def floats(*values: float) -> tuple[Any, ...]:
+    """As kernel arguments."""
+    return tuple(map(f32, values))
+
+
 @device_function
 def least(value: float, limit: float) -> float:
     """One instruction, unlike `min`. A NaN gives the limit."""

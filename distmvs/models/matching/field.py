@@ -13,36 +13,26 @@ from distmvs.geometry import Camera, DepthMap, DepthRange
 from distmvs.kernels import planes
 from distmvs.kernels.device import Array, Device
 from distmvs.kernels.patchmatch import Search, visit
+from distmvs.kernels.plane_fit import fit_planes
+from distmvs.kernels.planes import lens_of
+from distmvs.kernels.scalars import floats
 from distmvs.models.matching.packing import pack_guide, pack_source_maps, pack_sources, pixel_mapping
 from distmvs.scene.photo import Photo
 
-T = dict(
-    colour_falloff=1 / 30,
-    noise=1.0,
-    blank=6.0,
-    smoothness=0.15,
-    blank_smoothness=0.3,
-    prior=0.3,
-    geometric=0.2,
-    second_cap=0.6,
-    short_baseline=0.1,
-    prior_pull=1.0,
-    inherit=0.9,
-    tolerance=0.6,
-    own_share=2.0,
-    stiffness=0.0,
-)
+RANGE_SLACK = 2.0  # a surface may be followed this far beyond the planned depth range
 
 
 @dataclass(frozen=True)
 class Sweep:
-    """One visit to every pixel, then a fit of each plane to those around it."""
+    """One visit to every pixel, as `Search` describes, then `fits` fits of each plane to those around it."""
 
     guesses: int = 0
     jitters: int = 0
     distinct: float = 0.5
     survey_above: float = 0.3
-    fit_spacing: int = 1  # 0 leaves the fit out
+    settled_below: float = 0.0
+    prior: float = 0.1
+    fits: int = 1
 
 
 def typical_baseline(reference: Camera, sources: Sequence[Photo]) -> float:
@@ -71,7 +61,9 @@ class PlaneField:
         arrays = (
             device.upload(np.asarray(array, np.float32)) for array in (found.depth, found.normal, found.confidence)
         )
-        device.launch(planes.planes_from_map, field.shape, field.planes, *arrays, field._lens, np.float32(field.unit))
+        device.launch(
+            planes.planes_from_map, field.shape, field.planes, *arrays, lens_of(found.camera), np.float32(field.unit)
+        )
         return field
 
     @classmethod
@@ -87,20 +79,18 @@ class PlaneField:
     def unit(self) -> float:
         return self.camera.focal * self.baseline
 
-    @property
-    def _lens(self) -> tuple[np.float32, ...]:
-        return _floats(self.camera.fx, self.camera.fy, self.camera.cx, self.camera.cy)
-
-    def to_map(self) -> DepthMap:
+    def to_map(self, depth_range: DepthRange) -> DepthMap:
+        """What lies far beyond the range, as clouds do, gets no depth."""
         arrays = [self.device.empty(shape) for shape in (self.shape, (*self.shape, 3), self.shape)]
-        self.device.launch(planes.map_from_planes, self.shape, self.planes, *arrays, self._lens, np.float32(self.unit))
+        scales = floats(self.unit, self.unit / (depth_range.far * RANGE_SLACK))
+        self.device.launch(planes.map_from_planes, self.shape, self.planes, *arrays, lens_of(self.camera), *scales)
         depth, normal, confidence = map(self.device.download, arrays)
         return DepthMap(depth, normal, confidence, self.camera)
 
     def resampled(self, camera: Camera) -> PlaneField:
         """For a resized or cropped form of the camera. The planes so far become the new field's prior."""
         field = self._empty(self.device, camera, self.baseline)
-        mapping, gain = _floats(*pixel_mapping(camera, self.camera)), np.float32(field.unit / self.unit)
+        mapping, gain = floats(*pixel_mapping(camera, self.camera)), np.float32(field.unit / self.unit)
         self.device.launch(planes.resample_planes, field.shape, field.planes, field.prior, self.planes, mapping, gain)
         return field
 
@@ -121,32 +111,12 @@ class PlaneField:
         spare = device.empty((height, width, planes.CHANNELS))
         for index, sweep in enumerate(sweeps):
             seed = zlib.crc32(f"{reference.name} {width} {index} {source_maps is None}".encode())
-            limits = _floats(self.unit / depth_range.far, self.unit / depth_range.near, self.camera.focal)
-            search = Search(
-                seed,
-                sweep.guesses,
-                sweep.jitters,
-                *limits,
-                *_floats(sweep.distinct, sweep.survey_above),
-                *_floats(*(T[k] for k in Search._fields[8:])),
-            )
+            limits = (self.unit / depth_range.far, self.unit / depth_range.near, self.camera.focal)
+            rules = (sweep.distinct, sweep.survey_above, sweep.settled_below, sweep.prior)
+            search = Search(seed, sweep.guesses, sweep.jitters, *floats(*limits, *rules))
             for parity in (0, 1):
-                device.launch(
-                    visit, (height, (width + 1) // 2), self.planes, self.prior, guide, packed, maps, search, parity
-                )
-            if sweep.fit_spacing:
-                flat = self.planes.reshape(-1)
-                device.launch(
-                    planes.fit_planes,
-                    self.shape,
-                    spare,
-                    self.planes,
-                    flat,
-                    sweep.fit_spacing,
-                    *_floats(T["tolerance"], T["own_share"], T["stiffness"]),
-                )
+                arguments = (self.planes, self.prior, guide, packed, maps, search, parity)
+                device.launch(visit, (height, (width + 1) // 2), *arguments)
+            for _ in range(sweep.fits):
+                device.launch(fit_planes, self.shape, spare, self.planes, self.planes.reshape(-1))
                 self.planes, spare = spare, self.planes
-
-
-def _floats(*values: float) -> tuple[np.float32, ...]:
-    return tuple(map(np.float32, values))

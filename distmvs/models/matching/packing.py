@@ -1,6 +1,8 @@
 """Photos and maps in the layouts that the matching kernels read."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 
 import cv2
 import numpy as np
@@ -9,7 +11,7 @@ from distmvs.cache import ByteCache
 from distmvs.geometry import Camera, DepthMap
 from distmvs.kernels.device import Device
 from distmvs.kernels.patch import MARGIN, Sources
-from distmvs.kernels.patchmatch import SourceMaps
+from distmvs.kernels.plane_cost import SourceMaps
 from distmvs.scene.photo import Photo
 
 # Kernels count pixels from the first one's centre.
@@ -20,7 +22,8 @@ _TO_INDEX = np.array([[1, 0, -0.5], [0, 1, -0.5], [0, 0, 1]])
 def halved(photo: Photo, times: int, cache: ByteCache) -> Photo:
     if times <= 0:
         return photo
-    return cache.get((photo.key, "halved", times), lambda: halved(photo, times - 1, cache).scaled(0.5))
+    pixels = cache.get((photo.key, "halved", times), lambda: halved(photo, times - 1, cache).scaled(0.5))
+    return replace(pixels, name=photo.name, camera=photo.camera.resized(pixels.camera.width, pixels.camera.height))
 
 
 def pack_guide(photo: Photo) -> np.ndarray:
@@ -38,7 +41,7 @@ def pack_texels(photo: Photo) -> np.ndarray:
 
 def pack_sources(reference: Camera, sources: Sequence[Photo], unit: float, device: Device, cache: ByteCache) -> Sources:
     """For disparities that are `unit` / depth."""
-    texels = [cache.get((source.key, "texels"), lambda source=source: pack_texels(source)) for source in sources]
+    texels = [cache.get((source.key, "texels"), partial(pack_texels, source)) for source in sources]
     warps = [_TO_INDEX @ source.camera.warp_from(reference) @ _FROM_INDEX / (1, 1, 1, unit) for source in sources]
     layout = _layout([(source.camera.width, source.camera.height) for source in sources])
     return Sources(*map(device.upload, (np.concatenate(texels), layout, np.array(warps, np.float32).reshape(-1, 12))))

@@ -14,11 +14,12 @@ from distmvs.scene.photo import Photo
 COARSEST_SIDE = 128  # the search starts at the smallest level with at least this long a side
 MAX_PIXELS = 3_000_000  # of the map; refinement takes larger photos the rest of the way in tiles
 
-FIRST_SWEEPS = [Sweep(guesses=6, jitters=2, distinct=0.2, survey_above=0, fit_spacing=0)] * 3 + [
-    Sweep(guesses=2, jitters=2, distinct=0.2, survey_above=0)
-] * 2
-MIDDLE_SWEEPS = [Sweep(guesses=2, jitters=2, distinct=0.3, survey_above=0), Sweep(guesses=1, jitters=1, distinct=0.3)]
-LAST_SWEEPS = [Sweep(guesses=0, jitters=1, survey_above=0.15), Sweep(jitters=1)]
+FIRST_SWEEPS = [
+    *[Sweep(guesses=7, jitters=2, distinct=0.2, survey_above=0, fits=0)] * 3,
+    *[Sweep(guesses=3, jitters=2, distinct=0.2, survey_above=0)] * 2,
+]
+MIDDLE_SWEEPS = [Sweep(guesses=3, jitters=2, distinct=0.3, survey_above=0), Sweep(guesses=2, jitters=1, distinct=0.3)]
+LAST_SWEEPS = [Sweep(jitters=1, survey_above=0.15), Sweep(jitters=1, settled_below=0.15)]
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Photometric:
     cache: ByteCache
 
     def estimate(self, reference: Photo, sources: Sequence[Photo], depth_range: DepthRange) -> DepthMap:
-        camera = reference.camera
+        camera, sources = reference.camera, sorted(sources, key=lambda source: source.name)
         finest = max(math.ceil(math.log(camera.width * camera.height / MAX_PIXELS, 4)), 1)
         coarsest = max(math.floor(math.log2(max(camera.width, camera.height) / COARSEST_SIDE)), finest)
         baseline = typical_baseline(camera, sources)
@@ -37,4 +38,4 @@ class Photometric:
             sweeps = FIRST_SWEEPS if level == coarsest else LAST_SWEEPS if level == finest else MIDDLE_SWEEPS
             field = field.resampled(photo.camera)
             field.improve(sweeps, photo, others, depth_range, self.cache)
-        return field.to_map()
+        return field.to_map(depth_range)

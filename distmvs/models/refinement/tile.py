@@ -9,15 +9,15 @@ from distmvs.cache import ByteCache
 from distmvs.geometry import DepthMap, DepthRange, Window
 from distmvs.geometry.frustum import window_seen
 from distmvs.kernels.device import Device
-from distmvs.models.matching.field import PlaneField, Sweep, typical_baseline
+from distmvs.models.matching.field import RANGE_SLACK, PlaneField, Sweep, typical_baseline
 from distmvs.models.matching.packing import halved, pixel_mapping
+from distmvs.models.refinement.open_space import clear_open_space
 from distmvs.scene.photo import Photo
 
 HALO = 16  # pixels of the first level that is refined
-RANGE_SLACK = 2.0  # propagation may follow a surface this far beyond the planned depth range
 
-COARSE_SWEEPS = [Sweep(jitters=1, survey_above=0.15)]
-FULL_SIZE_SWEEPS = [Sweep(distinct=0.8, survey_above=0.3), Sweep(distinct=0.8, survey_above=0)]
+COARSE_SWEEPS = [Sweep(jitters=1, guesses=2, survey_above=0.15), Sweep(jitters=1, guesses=2, settled_below=0.2)]
+FULL_SIZE_SWEEPS = [Sweep(distinct=0.8, survey_above=0.5), Sweep(distinct=0.8, settled_below=0.25, fits=2)]
 
 
 def refine_tile(
@@ -31,7 +31,7 @@ def refine_tile(
     cache: ByteCache,
 ) -> DepthMap:
     top = max(round(math.log2(reference.camera.width / first.camera.width)), 1)
-    depth_range = DepthRange(depth_range.near / RANGE_SLACK, depth_range.far * RANGE_SLACK)
+    depth_range = DepthRange(depth_range.near / RANGE_SLACK, depth_range.far)
     field = PlaneField.from_map(device, first, typical_baseline(reference.camera, sources))
     padded = window.grown(HALO << top).intersection(reference.camera.window)
     if padded != reference.camera.window:
@@ -41,7 +41,9 @@ def refine_tile(
         photo, *others = (halved(each, level, cache) for each in (reference, *sources))
         field = field.resampled(photo.camera)
         field.improve(COARSE_SWEEPS if level else FULL_SIZE_SWEEPS, photo, others, depth_range, cache, source_maps)
-    return field.to_map().cropped(window.relative_to(padded))
+    refined = field.to_map(depth_range)
+    clear_open_space(refined.confidence, reference.rgb)
+    return refined.cropped(window.relative_to(padded))
 
 
 def enlarge_tile(window: Window, reference: Photo, first: DepthMap) -> DepthMap:
@@ -59,5 +61,5 @@ def enlarge_tile(window: Window, reference: Photo, first: DepthMap) -> DepthMap:
 
 
 def _part_seen(source: Photo, tile: Photo, depth_range: DepthRange, margin: int) -> Photo:
-    window = window_seen(tile.camera, depth_range, source.camera, margin)
+    window = window_seen(tile.camera, DepthRange(depth_range.near, math.inf), source.camera, margin)
     return source.cropped(Window(0, 0, 1, 1) if window.is_empty else window)
