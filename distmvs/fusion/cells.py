@@ -8,7 +8,7 @@ import numpy as np
 
 from distmvs.store.points import COLOUR, CONFIDENCE_STEPS, NORMAL, NORMAL_STEPS, POSITION, ROW, Cell
 
-VERSION = 1  # raised whenever the same points would be filed differently
+VERSION = 2  # raised whenever the same points would be filed differently
 
 CELL_PIXELS = 1024  # a cell's side in pixel footprints, roughly
 PIECE_POINTS = 1 << 20  # the most that one view hands to one cell at a time
@@ -73,7 +73,7 @@ def split_into_parts(counts: Sequence[int]) -> Iterator[slice]:
 def compact_groups(pieces: Sequence[np.ndarray]) -> Iterator[np.ndarray]:
     """The pieces' rows along a Z curve, cut where that leaves one octree box for the next."""
     rows = np.concatenate([piece.view(np.uint8) for piece in pieces]).view(ROW)
-    axes = [np.ascontiguousarray(rows[name]) for name in POSITION]
+    axes = [rows[name].copy() for name in POSITION]
     lows = [values.min() for values in axes]
     side = max(values.max() - low for values, low in zip(axes, lows, strict=True)) or 1.0
     codes = np.zeros(len(rows), np.uint32)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from distmvs.config import Config
 from distmvs.errors import DistmvsError
 
-_CHANCE = 0.002  # the share of pixels with depth that agree by luck
+_CHANCE = 0.002  # the share of pixels with depth that become points by luck
 
 _FILTERS = {
     "pixels": "pixels",
@@ -26,7 +26,7 @@ def total_survivors(by_view: Iterable[dict[str, int]]) -> Counter[str]:
 
 
 def lacks_agreement(survivors: Counter[str]) -> bool:
-    return survivors["agreed"] <= _CHANCE * survivors["with_depth"]
+    return survivors["owned"] <= _CHANCE * survivors["with_depth"]
 
 
 def explain_empty(subject: object, survivors: Counter[str], config: Config, opening: str = "") -> DistmvsError | None:

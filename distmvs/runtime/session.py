@@ -38,6 +38,16 @@ _LEAN = {
     "RAY_prestart_worker_first_driver": "0",
 }
 
+# Worth setting on a cluster's nodes too.
+WORKER_ENVIRONMENT = {
+    "OPENBLAS_NUM_THREADS": "1",  # actors bring their own threads, and a BLAS's would only spin beside them
+    # One heap that keeps what is freed, so that arrays reuse pages instead of faulting in new ones.
+    "ARROW_DEFAULT_MEMORY_POOL": "system",
+    "MALLOC_ARENA_MAX": "1",
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(256 << 20),
+}
+
 
 def quiet_environment() -> dict[str, str]:
     """For any process that starts or joins a Ray on this machine alone. Set it before importing Ray."""
@@ -78,8 +88,7 @@ def private_ray(agents: bool = False, **options: Any) -> Iterator[None]:
     with ExitStack() as stack:
         folder = tempfile.mkdtemp(prefix="ray", dir="/tmp")  # short, since it holds sockets
         stack.callback(shutil.rmtree, folder, ignore_errors=True)
-        # Actors bring their own threads, and those of a BLAS would only spin beside them.
-        stack.enter_context(_environment({"OPENBLAS_NUM_THREADS": "1"}))
+        stack.enter_context(_environment(WORKER_ENVIRONMENT))
         stack.enter_context(quiet_start(agents))
         import ray
 

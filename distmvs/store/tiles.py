@@ -14,7 +14,7 @@ from distmvs.store.table_file import TableFile, TableWriter
 
 BLOCK_SIZE = 256
 DEPTH_BITS = 16  # of mantissa: a relative step of 1.5e-5 at most
-NORMAL_STEPS = 128
+NORMAL_STEPS = 64  # at most 0.8 degrees off
 CONFIDENCE_STEPS = 64
 
 _NORMAL = ("nx", "ny", "nz")
@@ -28,6 +28,7 @@ _OPTIONS = {
     "use_dictionary": False,
     "column_encoding": {"x": "DELTA_BINARY_PACKED", "y": "DELTA_BINARY_PACKED"}
     | dict.fromkeys(_VALUES, "BYTE_STREAM_SPLIT"),
+    "max_rows_per_page": BLOCK_SIZE**2,
     "write_statistics": ["x", "y"],
 }
 

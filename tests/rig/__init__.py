@@ -1,0 +1,1 @@
+"""Real services on loopback, and workers that misbehave, for tests and benchmarks."""
