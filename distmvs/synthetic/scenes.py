@@ -61,7 +61,10 @@ class Survey:
 
     def render(self, index: int) -> RenderedView:
         camera, rng = self.cameras[index], np.random.default_rng([self.town.seed, 3, index])
-        return self._stage(self._blocks_for(camera)).render(f"view_{index:05d}.jpg", camera, _SENSOR, rng)
+        return self.stage_for(camera).render(f"view_{index:05d}.jpg", camera, _SENSOR, rng)
+
+    def stage_for(self, camera: Camera) -> Stage:
+        return self._stage(self._blocks_for(camera))
 
     def features_in(self, view: RenderedView) -> tuple[_Features, np.ndarray]:
         """The sparse points that a view sees, and their colours."""
