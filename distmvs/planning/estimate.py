@@ -7,10 +7,12 @@ from dataclasses import dataclass
 CORE_SECONDS = {"photometric": 3.5}
 OTHER_MODEL_CORE_SECONDS = 12.0
 POSE_CORE_SECONDS = 8.0  # per photo that has no pose yet
-START_UP_SECONDS = 5.0
+START_UP_SECONDS = 2.5
 TILE_BYTES_PER_PIXEL = 6.0
-FIRST_MAP_BYTES_PER_PIXEL = TILE_BYTES_PER_PIXEL / 4  # first maps have about half the width
-POINT_BYTES_PER_PIXEL = 4.0  # about one pixel in four becomes a point
+FIRST_MAP_SHARE = 0.25  # of a tile's pixels, since first maps have about half the width
+POINTS_PER_PIXEL = 0.25
+BYTES_PER_POINT = 28.0
+BYTES_PER_UNBINNED_POINT = 35.0
 
 
 @dataclass(frozen=True)
@@ -30,8 +32,8 @@ def estimate(pixels_by_model: Mapping[str, int], cores: int, photos_to_pose: int
     core_seconds = photos_to_pose * POSE_CORE_SECONDS + sum(
         count / 1e6 * CORE_SECONDS.get(model, OTHER_MODEL_CORE_SECONDS) for model, count in pixels_by_model.items()
     )
-    tiles, points = round(pixels * TILE_BYTES_PER_PIXEL), round(pixels * POINT_BYTES_PER_PIXEL)
-    intermediates = round(pixels * FIRST_MAP_BYTES_PER_PIXEL) + points  # each view's points, before they are binned
+    tiles, points = round(pixels * TILE_BYTES_PER_PIXEL), round(pixels * POINTS_PER_PIXEL * BYTES_PER_POINT)
+    intermediates = round(tiles * FIRST_MAP_SHARE + pixels * POINTS_PER_PIXEL * BYTES_PER_UNBINNED_POINT)
     seconds = START_UP_SECONDS + core_seconds / cores
     return Estimate(
         pixels / 1e6, core_seconds, cores, seconds, tiles, points, intermediates, tiles + points + intermediates

@@ -45,9 +45,10 @@ def assemble(project: Project, config: SceneConfig) -> Scene:
             f"the photo is missing, or is one of {some_of(namesakes)}" if namesakes else "the photo is missing"
         )
 
-    masks = find_masks(list(photos.values()), folder, files, config) if config.use_masks else {}
-    if config.use_masks and not config.masks:
-        masks |= _named_masks({file.name: shots[index].mask for index, file in photos.items()})
+    masks = {}
+    if config.use_masks:
+        named = {} if config.masks else _named_masks({file.name: shots[index].mask for index, file in photos.items()})
+        masks = named or find_masks(list(photos.values()), folder, files, config)
     headers = _read_headers(shots, photos, folder)
 
     views: dict[int, View] = {}
@@ -111,7 +112,7 @@ def _named_masks(named: dict[str, Location | None]) -> dict[str, File]:
     for photo, mask in named.items():
         if mask:
             by_folder[parent_of(mask)][photo] = mask
-    found = {}
+    found: dict[str, File] = {}
     for folder, masks in by_folder.items():
         names = list({name_of(mask) for mask in masks.values()})
         files = dict(zip(names, match_names(names, list_files(folder)), strict=True))
@@ -131,7 +132,7 @@ def _read_headers(shots: Sequence[Shot], photos: dict[int, File], folder: Locati
     for index in photos:
         lens = shots[index].lens
         groups[(lens.width, lens.height) if isinstance(lens, Lens) else None].append(index)
-    headers = {}
+    headers: dict[int, Header | str] = {}
     for size, group in groups.items():
         by_bytes = sorted(group, key=lambda index: photos[index].size or 0)  # odd ones out are at the ends
         sample = read(sorted({by_bytes[at] for at in np.linspace(0, len(group) - 1, SAMPLED_PER_SIZE, dtype=int)}))

@@ -44,7 +44,8 @@ def look_into(location: Location) -> Folder:
         entries = location.request(lambda: location.fs.ls(location.path, detail=True))
     except (FileNotFoundError, NotADirectoryError):
         entries = []
-    files, folders = set(), set()
+    files: set[str] = set()
+    folders: set[str] = set()
     for entry in entries:
         path = entry["name"].rstrip("/")
         if path != location.path.rstrip("/") and not _is_hidden(name := posixpath.basename(path)):

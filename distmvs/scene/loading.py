@@ -42,7 +42,7 @@ def load_photo(view: View, max_size: int) -> Photo:
     usable = []
     if view.lens:
         places, shown = undistortion_maps(view.lens, camera, size)
-        fitted = [cv2.remap(layer, places, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE) for layer in fitted]  # type: ignore[call-overload]
+        fitted = [cv2.remap(layer, places, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE) for layer in fitted]
         usable.append(shown)
     usable += [layer > 127 for layer in fitted[1:]]
     valid = np.logical_and.reduce(usable) if usable else None

@@ -9,7 +9,7 @@ from distmvs.config.scene import SceneConfig
 from distmvs.errors import InputError
 from distmvs.location import Location
 from distmvs.scene.decoding import SUFFIXES
-from distmvs.scene.listing import File, list_files, parent_of
+from distmvs.scene.listing import File, list_files, name_of, parent_of
 from distmvs.scene.project import some_of
 
 _MASK_MARKS = ("_mask", ".mask")  # ODM's and OpenMVS's, before the extension
@@ -52,7 +52,7 @@ def match_names(names: Sequence[str], files: Sequence[File]) -> list[File | None
     passes: list[tuple[Callable[[str], Iterable[str]], Callable[[str], Iterable[str]], bool]] = [
         (lambda name: [name], lambda name: [name], False),
         (lambda name: [_folded(name)], lambda name: [_folded(name)], False),
-        (lambda name: [_stem(name)], lambda name: [_stem(name)], True),
+        (lambda name: [_stem(name), _folded(name)], lambda name: [_stem(name)], True),
         (lambda name: _tails(_folded(name)), lambda name: [_folded(name)], True),
         (lambda name: _tails(_stem(name)), lambda name: _tails(_stem(name)), True),
     ]
@@ -93,8 +93,10 @@ def find_masks(photos: Sequence[File], folder: Location, files: Sequence[File], 
     found = _masks_among(photos, beside, lambda name: [_stem(name) + mark for mark in _MASK_MARKS])
     found |= _masks_among(photos, [file for file in beside if file.name.lower().endswith(".png")], _whole_name)
 
-    choices = [Location.of(config.masks)] if config.masks else [parent_of(folder) / "masks", folder / "masks"]
-    for mask_folder in choices:
+    # What lies beside a project's own folder is not the project's.
+    is_inner = bool(folder.relative) or name_of(folder).startswith("images")
+    usual = [parent_of(folder) / "masks"] * is_inner + [folder / "masks"]
+    for mask_folder in [Location.of(config.masks)] if config.masks else usual:
         masks = [file for file in list_files(mask_folder) if is_image(file.name)]
         masks = [mask for mask in masks if mask_folder != folder or mask.name not in posed]
         own = _masks_among(photos, masks, _mask_stems)

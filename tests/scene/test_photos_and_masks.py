@@ -176,7 +176,7 @@ def corner_mask():
         "masks/00000000.png",
         "images/00000000_mask.JPG",
         "images/00000000.mask.png",
-        "own/m.png",
+        "masks/all.png",
     ],
 )
 def test_masks_are_found_and_warped_with_the_photo(name, folder, posed):
@@ -184,7 +184,7 @@ def test_masks_are_found_and_warped_with_the_photo(name, folder, posed):
     writers.write(folder / "transforms.json", json.dumps(document))
     unmasked = read_scene(folder)
     save_photos(folder, {name: corner_mask()})
-    if name.startswith("own"):
+    if name == "masks/all.png":
         document["frames"][0]["mask_path"] = name
         writers.write(folder / "transforms.json", json.dumps(document))
     scene = read_scene(folder)
@@ -207,3 +207,9 @@ def test_a_mask_folder_that_matches_no_photo_is_an_error(project):
     save_photos(project / "masks", {"other.png": corner_mask()})
     with pytest.raises(InputError, match=r"no mask for any photo: it holds other\.png.*00000000\.png\.png"):
         read_scene(project)
+
+
+def test_masks_outside_the_project_are_not_taken(posed, tmp_path):
+    blank_photos(tmp_path / "project", posed.poses, posed.size)
+    save_photos(tmp_path / "masks", {"00000000.png": corner_mask()})
+    assert read_scene(write_colmap(tmp_path / "project", posed)).views[0].mask is None

@@ -269,3 +269,8 @@ def test_a_scene_from_arrays(folder, posed):
         scene_from_arrays(folder / "images", list(posed.poses), matrix.T, poses)
     with pytest.raises(InputError, match=r"world_to_camera: has the shape \[5, 4, 4\]"):
         scene_from_arrays(folder / "images", list(posed.poses), matrix, poses[1:])
+
+
+def test_an_empty_sparse_folder_hides_no_other_project(folder, posed):
+    (folder / "sparse/0").mkdir(parents=True)
+    assert_poses(read_scene(writers.write_nerfstudio(folder, posed)), posed)

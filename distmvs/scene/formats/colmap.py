@@ -26,7 +26,8 @@ def find(folder: Folder) -> Location | None:
     if len(folder.files & MODEL_FILES) > 1:
         return folder.location
     # An undistorted workspace is whole without the original photos.
-    if "sparse" in folder.folders and ("images" in folder.folders or "dense" not in folder.folders):
+    has_photos = "images" in folder.folders or "dense" not in folder.folders
+    if "sparse" in folder.folders and has_photos and _models_in(look_into(folder.location / "sparse")):
         return folder.location / "sparse"
     calibrations = sorted(name for name in folder.folders if "_calibration" in name)  # ETH3D
     for name in sorted(calibrations, key=lambda name: not name.endswith("undistorted")):
@@ -42,6 +43,9 @@ def find_nested(folder: Folder) -> Location | None:
             inner = look_into(folder.location / path)
             if _models_in(inner):
                 return folder.location if path == "0" else inner.location
+    # The remains of a model are for `read` to explain; they must not pass for photos without poses.
+    if "sparse" in folder.folders:
+        return folder.location / "sparse"
     return folder.location if folder.files & {"cameras.bin", "images.bin", "points3D.bin", "points3D.txt"} else None
 
 

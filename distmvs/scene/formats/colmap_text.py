@@ -56,7 +56,7 @@ def _pose(values: Sequence[str]) -> Pose:
 
 
 def read_cameras(file: Location) -> dict[int, Lens]:
-    cameras = {}
+    cameras: dict[int, Lens] = {}
     with _reading(file, "CAMERA_ID MODEL WIDTH HEIGHT PARAMS[]") as records:
         for line in records:
             values = line.split()

@@ -85,7 +85,7 @@ def read(file: Location, config: SceneConfig) -> Project:
     if not reference and "reference_lla.json" in home.files:
         reference = read_json(home.location / "reference_lla.json", TypeAdapter(Place))
     fixes = [(_centre(shot), shot.gps_position) for shot in parts[0].shots.values() if shot.gps_position]
-    project.georeference, offset = find_frame(file, home, root, reference, np.reshape(fixes, (-1, 2, 3)))
+    project.georeference, offset = find_frame(file, home, root, reference, np.array(fixes).reshape(-1, 2, 3))
     if not project.georeference and len(parts) > 1:
         others = some_of(name for part in parts[1:] for name in part.shots)
         project.notes.append(
