@@ -10,14 +10,15 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from numba import float32, int32, uint32, uint64
+
 
 from distmvs.kernels.device import Array
 from distmvs.kernels.lanes import add, group_summer, loader, multiply, store, subtract
 from distmvs.kernels.launch import Kernel, device_function
+from distmvs.kernels.scalars import HALF, ONE, TWO, ZERO, f32, i32, least, most, u32
 
 STRIP = 32  # pixels of a row that one cell of a grid takes
-ZERO, HALF, ONE, TWO = np.float32(0), np.float32(0.5), np.float32(1), np.float32(2)
+u64: Any = np.uint64
 
 Taps = tuple[int, int, float, float, float, float]  # the upper and lower left texels, then the four weights
 
@@ -25,13 +26,9 @@ Taps = tuple[int, int, float, float, float, float]  # the upper and lower left t
 @device_function
 def _linear(position: float, size: float) -> tuple[float, float, float]:
     """The first of two adjacent indices within a map, and their weights. Outside the map, both weights are 0."""
-    held = position if position > -ONE else -ONE
-    held = held if held < size else size
-    first = float32(int32(held))
-    first = first if first > ZERO else ZERO
-    first = first if first < size - TWO else size - TWO
-    near, far = ONE - abs(held - first), ONE - abs(held - first - ONE)
-    return first, near if near > ZERO else ZERO, far if far > ZERO else ZERO
+    held = least(most(position, -ONE), size)
+    first = least(most(f32(i32(held)), ZERO), size - TWO)
+    return first, most(ONE - abs(held - first), ZERO), most(ONE - abs(held - first - ONE), ZERO)
 
 
 @device_function
@@ -41,18 +38,18 @@ def _prepare(
     """Project a strip of pixels. Apart from the sampling, this loop compiles to vector instructions."""
     line = hypotheses[b, d, min(row, hypotheses.shape[2] - 1)]
     for i in range(STRIP):
-        scratch[i] = line[uint64(min(start + i, len(line) - 1))]
-    m, y = warps[b], float32(row) + HALF
+        scratch[i] = line[u64(min(start + i, len(line) - 1))]
+    m, y = warps[b], f32(row) + HALF
     ux, u0, ui = m[0, 0], m[0, 1] * y + m[0, 2], m[0, 3]
     vx, v0, vi = m[1, 0], m[1, 1] * y + m[1, 2], m[1, 3]
     zx, z0, zi = m[2, 0], m[2, 1] * y + m[2, 2], m[2, 3]
-    left_edge, height, width = float32(start) + HALF, float32(source.shape[1]), float32(source.shape[2])
+    left_edge, height, width = f32(start) + HALF, f32(source.shape[1]), f32(source.shape[2])
     for i in range(STRIP):
-        x, inverse = left_edge + float32(int32(i)), scratch[i]
+        x, inverse = left_edge + f32(i32(i)), scratch[i]
         z = zx * x + z0 + zi * inverse
         scale = ONE / z
         u, v = (ux * x + u0 + ui * inverse) * scale - HALF, (vx * x + v0 + vi * inverse) * scale - HALF
-        first_x, left, right = _linear(u if z > float32(1e-6) else -ONE, width)
+        first_x, left, right = _linear(u if z > f32(1e-6) else -ONE, width)
         first_y, top, bottom = _linear(v, height)
         scratch[i], scratch[STRIP + i] = first_x, first_y
         scratch[2 * STRIP + i], scratch[3 * STRIP + i] = top * left, top * right
@@ -62,8 +59,8 @@ def _prepare(
 @device_function
 def _taps(scratch: Array, source: Array, b: int, pixel: int) -> Taps:
     """Of one pixel of the prepared strip."""
-    i, step, width = uint64(pixel), uint64(STRIP), source.shape[2]
-    upper = (b * source.shape[1] + int32(scratch[step + i])) * width + int32(scratch[i])
+    i, step, width = u64(pixel), u64(STRIP), source.shape[2]
+    upper = (b * source.shape[1] + i32(scratch[step + i])) * width + i32(scratch[i])
     at = step + step + i
     return (
         upper,
@@ -79,7 +76,7 @@ def _taps(scratch: Array, source: Array, b: int, pixel: int) -> Taps:
 def _locate(line: int, cell: int, height: int, width: int) -> tuple[int, int, int, int]:
     """A grid cell's batch item, hypothesis, image row and first column."""
     strips = (width + STRIP - 1) // STRIP
-    b, d = int32(uint32(line) // uint32(height)), int32(uint32(cell) // uint32(strips))
+    b, d = i32(u32(line) // u32(height)), i32(u32(cell) // u32(strips))
     return b, d, line - b * height, (cell - d * strips) * STRIP
 
 
@@ -118,7 +115,7 @@ def forward_grid(batch: int, count: int, height: int, width: int) -> tuple[int, 
 def correlation_kernel(channels: int, groups: int) -> Kernel:
     """Writes the mean product in each group of channels."""
     load, sums, gather = loader(channels), group_summer(groups), _bilinear(channels)[0]
-    share = np.float32(groups / channels)
+    share = f32(groups / channels)
 
     def body(
         line: int,
@@ -145,7 +142,7 @@ def correlation_kernel(channels: int, groups: int) -> Kernel:
 def correlation_backward_kernel(channels: int, groups: int) -> Kernel:
     """From the volume's gradient, adds to `gradients`: the reference's and the source's, as in `maps`."""
     load, load_groups, (gather, scatter) = loader(channels), loader(groups), _bilinear(channels)
-    share = np.float32(groups / channels)
+    share = f32(groups / channels)
 
     def body(
         b: int, _: int, scratch: Array, maps: Any, warps: Array, hypotheses: Array, volume: Array, gradients: Any

@@ -51,7 +51,7 @@ def loader(count: int) -> Any:
     @intrinsic
     def load(_: Any, array: Any, texel: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-            address = _address(context, builder, array, *values, count)
+            address = _address(context, builder, array, values[0], values[1], count)
             return _tuple(builder, builder.load(address, align=4, typ=ir.VectorType(ir.FloatType(), count)))
 
         return types.UniTuple(types.float32, count)(array, types.int64), emit

@@ -53,19 +53,19 @@ class Recipe(Section):
     crop: tuple[int, int] = (96, 96)
     """The reference crop's width and height."""
 
-    margin: int = Field(16, ge=0)
+    margin: int = Field(default=16, ge=0)
     """Source crops are larger by this many pixels on each side."""
 
-    sources: int = Field(2, ge=1, le=16)
+    sources: int = Field(default=2, ge=1, le=16)
     """Sources per sample."""
 
     disparity: tuple[PositiveFloat, PositiveFloat] = (24.0, 48.0)
     """A sample's depth range spans between so many pixels of disparity, in the source where it spans most."""
 
-    batch_size: int = Field(2, ge=1)
+    batch_size: int = Field(default=2, ge=1)
     """Samples per step."""
 
-    learning_rate: float = Field(2e-3, gt=0)
+    learning_rate: float = Field(default=2e-3, gt=0)
     """The rate at its peak."""
 
     optimiser: Literal["muon", "adamw"] = "muon"

@@ -66,6 +66,8 @@ def resume(out: Location, config: TrainConfig, network: Network, optimiser: Opti
 
 
 def _fixed_settings(config: TrainConfig) -> dict[str, Any]:
-    settings = config.model_dump(mode="json", exclude=_FREE_TO_CHANGE) | {"optimiser": config.recipe.get("optimiser")}
+    settings: dict[str, Any] = config.model_dump(mode="json", exclude=_FREE_TO_CHANGE) | {
+        "optimiser": config.recipe.get("optimiser")
+    }
     # A URL may hold a password, which a Location leaves out of its text.
     return settings | {name: str(Location(settings[name])) for name in ("init", "validation") if settings[name]}

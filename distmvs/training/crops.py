@@ -55,7 +55,7 @@ def choose_range(
     centre = np.array([reference.width, reference.height]) / 2
     points = reference.unproject(np.array([centre, centre]), 1 / (middle * np.array([1, 1.01])))
     shift = max(float(np.linalg.norm(np.diff(source.project(points)[0], axis=0))) for source in sources)
-    span = min(rng.uniform(*sorted(recipe.disparity)) * 0.01 * middle / max(shift, 1e-6), 3 * high)
+    span = min(rng.uniform(min(recipe.disparity), max(recipe.disparity)) * 0.01 * middle / max(shift, 1e-6), 3 * high)
     if high - low < 0.9 * span:
         start = rng.uniform(max(high - 0.95 * span, 0.1 * low), max(low - 0.05 * span, 0.1 * low))
     else:

@@ -8,7 +8,6 @@ import torch
 from PIL import Image
 
 import distmvs
-from distmvs.config import Config
 from distmvs.errors import InputError
 from distmvs.models.layers.warping import project, sample
 from distmvs.models.network import Recipe
@@ -139,7 +138,7 @@ def test_only_agreed_depths_become_labels(town):
 
 
 def test_a_finished_run(town, tmp_path):
-    distmvs.reconstruct(town, tmp_path / "run", Config(model="photometric"))
+    distmvs.reconstruct(town, tmp_path / "run", {"model": "photometric", "runtime.in_process": True})
     truth = next(read_views(town)).truth.depth
     labels = open_data(str(tmp_path / "run")).draw(0, 1, np.random.default_rng(0))[0].depth
     assert np.mean(labels > 0) > 0.2

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -41,11 +42,13 @@ class Rig:
             1.0,
             depth_range.far / depth_range.near,
         )
-        return cls(reference.width, reference.height, *(torch.from_numpy(np.array([p], np.float32)) for p in parts))
+        tensors: list[Any] = [torch.from_numpy(np.array([part], np.float32)) for part in parts]
+        return cls(reference.width, reference.height, *tensors)
 
     @classmethod
     def concatenate(cls, rigs: Sequence[Rig]) -> Rig:
-        return cls(rigs[0].width, rigs[0].height, *(torch.cat([getattr(r, name) for r in rigs]) for name in _TENSORS))
+        joined: dict[str, Any] = {name: torch.cat([getattr(rig, name) for rig in rigs]) for name in _TENSORS}
+        return replace(rigs[0], **joined)
 
     def to(self, device: torch.device | str) -> Rig:
         return replace(self, **{name: getattr(self, name).to(device) for name in _TENSORS})
@@ -71,13 +74,17 @@ class Rig:
         return torch.lerp(1 / self.near[:, None], 1 / self.far[:, None], share)
 
     def disparity_rates(self) -> Tensor:
-        """[B, S]: the pixels that the image's middle moves in each source per unit of inverse depth, at mid-range."""
+        """[B, S]: the pixels that a point moves in each source per unit of inverse depth, at mid-range.
+
+        It is the mean over the middles of the image's quadrants; its very middle stands still in forward motion.
+        """
         warps = self.warps()
-        middle = warps[..., 0] * (self.width / 2) + warps[..., 1] * (self.height / 2) + warps[..., 2]
-        point = middle + warps[..., 3] * (self.near * self.far).rsqrt()[:, None, None]
+        x, y = pixel_centres(2, 2, warps.device).view(2, 4, 1, 1, 1)
+        middles = warps[..., 0] * (x * self.width / 2) + warps[..., 1] * (y * self.height / 2) + warps[..., 2]
+        point = middles + warps[..., 3] * (self.near * self.far).rsqrt()[:, None, None]
         z = point[..., 2:].clamp(min=0.25)
         # Times z, which undoes the source's magnification: the rate is in pixels of the reference's size.
-        rate = (warps[..., :2, 3] - point[..., :2] / z * warps[..., 2:, 3]).norm(dim=-1)
+        rate = (warps[..., :2, 3] - point[..., :2] / z * warps[..., 2:, 3]).norm(dim=-1).mean(0)
         return rate * self.intrinsics[:, None, 0, 0] / self.source_intrinsics[..., 0, 0]
 
 

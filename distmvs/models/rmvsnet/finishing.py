@@ -19,13 +19,13 @@ _TOLERANCE = 0.25  # planes: about a photo pixel of disparity
 
 
 class Completed(NamedTuple):
-    index: Tensor  # [B, H, W], as are the rest
+    position: Tensor  # [B, H, W], as are the rest
     fitted: Tensor
     confidence_logit: Tensor
 
 
 class Rematched(NamedTuple):
-    index: Tensor  # [B, H, W]
+    position: Tensor  # [B, H, W]
     probability: Tensor  # [B, H, W]
     hypotheses: Tensor  # [B, D, H, W]
     logits: Tensor  # [B, D, H, W]
@@ -91,8 +91,8 @@ class Rematch(nn.Module):
 
     def forward(self, matcher: Matcher, context: Tensor, coarse: Completed, swept: Tensor) -> Rematched:
         with torch.no_grad():
-            at = coarse.index[:, None]
-            start = enlarge(coarse.index, (context.shape[2], context.shape[3]), edge=0.4)[:, None]
+            at = coarse.position[:, None]
+            start = enlarge(coarse.position, (context.shape[2], context.shape[3]), edge=0.4)[:, None]
             around = [F.max_pool2d(at, 3, 1, 1), -F.max_pool2d(-at, 3, 1, 1), swept[:, None]]
             others = F.interpolate(torch.cat(around, 1), scale_factor=2)
             hypotheses = torch.cat([start + start.new_tensor(_OFFSETS)[:, None, None], others], 1)
@@ -117,16 +117,18 @@ def depth_loss(index: Tensor, truth: Tensor, known: Tensor) -> Tensor:
 
 def completion_loss(completed: Completed, truth: Tensor, known: Tensor) -> Tensor:
     """Confidence learns the chance of an error under about a pixel and a half. Sky counts as wrong."""
-    right = known & ((completed.index - truth).abs() < 1.5 * _TOLERANCE)
+    right = known & ((completed.position - truth).abs() < 1.5 * _TOLERANCE)
     confidence = F.binary_cross_entropy_with_logits(completed.confidence_logit, right.float())
-    return depth_loss(completed.index, truth, known) + 0.2 * (depth_loss(completed.fitted, truth, known) + confidence)
+    return depth_loss(completed.position, truth, known) + 0.2 * (
+        depth_loss(completed.fitted, truth, known) + confidence
+    )
 
 
 def rematch_loss(rematched: Rematched, truth: Tensor, known: Tensor) -> Tensor:
     misses = (rematched.hypotheses - truth[:, None]).abs()
     least = misses.amin(1, keepdim=True)
     likelihood = (rematched.logits.log_softmax(1) - (misses - least) / (1.5 * _TOLERANCE)).logsumexp(1)
-    return 0.5 * (depth_loss(rematched.index, truth, known) - masked_mean(likelihood, known & (least[:, 0] < 1)))
+    return 0.5 * (depth_loss(rematched.position, truth, known) - masked_mean(likelihood, known & (least[:, 0] < 1)))
 
 
 def _compressed(planes: Tensor) -> Tensor:

@@ -36,7 +36,7 @@ class Architecture(Section):
     spacing: Literal["inverse", "even"] = "inverse"
     """Of the planes in training. Inference spaces them evenly in inverse depth."""
 
-    training_planes: int | None = Field(None, ge=2)
+    training_planes: int | None = Field(default=None, ge=2)
     """Without it, their number follows from each batch's disparity."""
 
     regularised: bool = True
@@ -46,11 +46,14 @@ class Architecture(Section):
     """Without it, the compact design's result is its sweep's."""
 
 
+_PAPER = Architecture(design="paper", spacing="even", training_planes=128)
+
+
 class RMVSNet(Network):
     name = "rmvsnet"
     presets: ClassVar[Mapping[str, Section]] = {
         "shipped": Architecture(),
-        "paper": Architecture(design="paper", spacing="even", training_planes=128),
+        "paper": _PAPER,
     }
     recipe = Recipe(crop=(128, 128), margin=16, sources=3, disparity=(44, 120), batch_size=3, learning_rate=5e-3)
     size_multiple = 16
@@ -77,7 +80,7 @@ class RMVSNet(Network):
         index, confidence = self._winner(self.sweep(reference, sources, rig, ladder, device, at_once), rig)
         if self.compact and self.architecture.finished:
             *_, final = self._finish(reference, sources, rig, ladder, device, index, confidence)
-            index, confidence = final.index, final.confidence_logit.sigmoid()
+            index, confidence = final.position, final.confidence_logit.sigmoid()
         if settings.refine:
             size = (rig.height // 2, rig.width // 2)
             energy = Energy(reference[-1], [source[-1] for source in sources], rig.warps(2), ladder, device)
@@ -113,7 +116,7 @@ class RMVSNet(Network):
 
     @classmethod
     def from_authors(cls, tensors: Mapping[str, Tensor], file: object) -> RMVSNet:
-        network = cls(cls.presets["paper"])
+        network = cls(_PAPER)
         load_authors(network, tensors, file)
         return network
 
@@ -154,7 +157,11 @@ class RMVSNet(Network):
         half = Matcher(own.half, [other.half for other in others], rig.warps(STRIDE // 2), ladder, device)
         coarse = self.coarse_completion(quarter, own.quarter_context, index, probability)
         rematched = self.rematch(half, own.half_context, coarse, index)
-        return coarse, rematched, self.fine_completion(half, own.half_context, rematched.index, rematched.probability)
+        return (
+            coarse,
+            rematched,
+            self.fine_completion(half, own.half_context, rematched.position, rematched.probability),
+        )
 
 
 def choose_planes(rig: Rig, settings: Settings) -> Ladder:

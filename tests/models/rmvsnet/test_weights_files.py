@@ -41,7 +41,8 @@ def test_the_shipped_weights_are_small():
 
 
 def test_the_registration_does_not_import_torch():
-    code = "import sys; from distmvs.models.rmvsnet import *; SPEC.weights_digest(Settings()); assert 'torch' not in sys.modules"
+    code = "from distmvs.models.rmvsnet import *; SPEC.weights_digest(Settings())"
+    code += "; import sys; assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
