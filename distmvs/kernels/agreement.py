@@ -88,7 +88,8 @@ def tally_neighbour(
     shift = gap * their_facing / own_facing
     along_u, along_v = other_fx * (rx - px * rz) / pz, other_fy * (ry - py * rz) / pz
     parallax = f32(math.sqrt(along_u * along_u + along_v * along_v))
-    error = least(abs(shift), abs(gap)) * least(parallax, fx * MAX_PARALLAX) / rule.max_disparity_error
+    miss = least(abs(shift), abs(gap)) * pz / their_depth  # in inverse depth, as a share of ours
+    error = miss * least(parallax, fx * MAX_PARALLAX) / rule.max_disparity_error
     grade = abs(shift) * most(parallax / GRADE_PIXELS, ONE / GRADE_DEPTH)
     if rule.dynamic:
         error = grade / f32(GRADES)

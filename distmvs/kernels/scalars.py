@@ -50,7 +50,7 @@ def pixel_key(seed: int, row: int, column: int) -> int:
 @device_function
 def uniform(key: int, draw: int) -> float:
     """The pixel's random number `draw`, in [0, 1)."""
-    return f32(i32(_mix(u32(key + u32(draw * 0x9E3779B9))) >> u32(8))) * f32(2.0**-24)
+    return f32(i32(_mix(u32(key + u32(u32(draw) * u32(0x9E3779B9)))) >> u32(8))) * f32(2.0**-24)
 
 
 @device_function
