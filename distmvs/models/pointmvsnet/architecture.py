@@ -27,6 +27,9 @@ class Architecture(Section):
     flow_width: int | None = Field(8, ge=1)
     """Of a pyramid on that encoder, for PointFlow. None: it has its own encoder, and uses the three last levels."""
 
+    groups: int | None = Field(4, ge=1)
+    """Compare views by so many correlations, with a learned weight for each source. None: by their variance."""
+
     planes: Planes = Planes()
     unet: tuple[int, ...] = (8, 16, 32)
 
@@ -36,7 +39,7 @@ class Architecture(Section):
     training_iterations: tuple[Iteration, ...] | None = None
     """These two stand in during training."""
 
-    warm_up: float = Field(0.1, ge=0, lt=1)
+    warm_up: float = Field(0.05, ge=0, lt=1)
     """The share of the training that fits the coarse volume alone."""
 
     neighbours: int = Field(11, ge=1)
@@ -53,7 +56,7 @@ class Architecture(Section):
     """Points are normalised x, y and z, and not their column, row and disparity."""
 
     quick_start: bool = True
-    """Normalise photos and features, add variance straight to the costs, and start other branches at zero."""
+    """Normalise photos and features, add the mismatch straight to the costs, and start other branches at zero."""
 
     sub_plane: bool = True
     """Classify the coarse depth and read it around its peak, and enlarge maps smoothly within each surface."""
@@ -67,6 +70,7 @@ PAPER = Architecture(
     encoder=(((3, 8), (3, 8)), ((5, 16), (3, 16), (3, 16)), ((5, 32), (3, 32), (3, 32)), ((5, 64), (3, 64))),
     coarse_width=64,
     flow_width=None,
+    groups=None,
     planes=Planes(count=96, disparity=None),
     unet=(8, 16, 32, 64),
     iterations=(Iteration(8, 1.0), Iteration(4, 0.75), Iteration(2, 0.15)),

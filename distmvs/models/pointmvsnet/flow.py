@@ -9,14 +9,14 @@ from torch import Tensor, nn
 
 from distmvs.geometry import Window
 from distmvs.kernels.device import Device
-from distmvs.models.layers.cost_volume import variance
 from distmvs.models.layers.hypotheses import Ladder, channel_mean, shifted, unevenness
 from distmvs.models.layers.rig import pixel_centres
 from distmvs.models.pointmvsnet.architecture import Architecture
 from distmvs.models.pointmvsnet.graph import EdgeConv, Graph
+from distmvs.models.pointmvsnet.matching import Mismatch
 
 REACH = 2  # trial points on each side of the current one
-FIRST_GAIN = 8.0  # cost per unit of variance
+FIRST_GAIN = 8.0  # cost per unit of mismatch
 _XYZ_COPIES = 8
 _EVEN_SIDE = 7  # of the square that a point is compared with
 _STEP_LENGTH = 1.25  # in pixels, where points are not metric: nearer than a diagonal neighbour, not than one beside
@@ -35,19 +35,12 @@ class Field:
     dilation: int = 1
 
 
-def cost_volume(
-    maps: Sequence[Tensor], warps: Tensor, inverse_depth: Tensor, unbiased: bool, device: Device | None
-) -> Tensor:
-    """[B, C, D, H, W]. Unbiased, the variance of unrelated unit features is 1 for any number of views."""
-    volume = variance(maps[0], maps[1:], warps, inverse_depth, device)
-    return volume.mul_(len(maps) / (len(maps) - 1)) if unbiased else volume
-
-
 class PointFlow(nn.Module):
     def __init__(self, architecture: Architecture, fetched_width: int) -> None:
         super().__init__()
         a = self.architecture = architecture
-        inputs = fetched_width + (3 * _XYZ_COPIES if a.metric_points else 2)
+        self.mismatch = Mismatch(fetched_width, a.groups)
+        inputs = self.mismatch.width + (3 * _XYZ_COPIES if a.metric_points else 2)
         self.edges = nn.ModuleList()
         total = 0
         for layer, width in enumerate(a.edge_widths):
@@ -62,7 +55,7 @@ class PointFlow(nn.Module):
 
     def halo(self, dilation: int) -> int:
         """How many pixels away a point can still affect another."""
-        return len(self.edges) * self.architecture.radius * dilation + _EVEN_SIDE // 2
+        return len(self.edges) * self.architecture.radius * dilation + max(_EVEN_SIDE // 2, self.mismatch.halo)
 
     def forward(self, index: Tensor, field: Field, window: Window, device: Device | None = None) -> Tensor:
         """The trials' logits [B, T, h, w] for a window of the current map [B, H, W]."""
@@ -81,10 +74,10 @@ class PointFlow(nn.Module):
         return -(cost + FIRST_GAIN * self.gain * channel_mean(fetched.movedim(-1, 1))) if a.quick_start else -cost
 
     def fetch(self, trials: Tensor, field: Field, window: Window, device: Device | None = None) -> Tensor:
-        """The views' variance at each trial point, [B, T, h, w, C]. Sampling positions carry no gradient."""
+        """The views' mismatch at each trial point, [B, T, h, w, C]. Sampling positions carry no gradient."""
         maps = [field.maps[0][:, :, *window.slices], *field.maps[1:]]
         warps, inverse_depth = shifted(field.warps, (-window.x, -window.y)), field.ladder.inverse_depth(trials.detach())
-        return cost_volume(maps, warps, inverse_depth, self.architecture.quick_start, device).permute(0, 2, 3, 4, 1)
+        return self.mismatch(maps, warps, inverse_depth, device).permute(0, 2, 3, 4, 1)
 
     @staticmethod
     def _metric(trials: Tensor, field: Field, window: Window) -> tuple[Tensor, Tensor]:

@@ -21,7 +21,8 @@ from distmvs.models.network import Batch, Features, Network, Prediction, Recipe
 from distmvs.models.pointmvsnet.architecture import PAPER, Architecture, Iteration
 from distmvs.models.pointmvsnet.authors import load_authors
 from distmvs.models.pointmvsnet.features import PhotoFeatures
-from distmvs.models.pointmvsnet.flow import FIRST_GAIN, REACH, Field, PointFlow, cost_volume, expectation
+from distmvs.models.pointmvsnet.flow import FIRST_GAIN, REACH, Field, PointFlow, expectation
+from distmvs.models.pointmvsnet.matching import Mismatch
 from distmvs.models.pointmvsnet.settings import Region, Settings
 
 _TILE = 128  # PointFlow runs on so many pixels a side at a time, which bounds its memory and stays in cache
@@ -41,7 +42,8 @@ class PointMVSNet(Network):
         super().__init__(architecture)
         self.size_multiple = architecture.coarse_stride
         self.photo = PhotoFeatures(architecture)
-        self.unet = UNet3d(architecture.coarse_width, architecture.unet, side_branches=True)
+        self.mismatch = Mismatch(architecture.coarse_width, architecture.groups)
+        self.unet = UNet3d(self.mismatch.width, architecture.unet, side_branches=True)
         self.flow = PointFlow(architecture, self.photo.fetched_width)
         if architecture.quick_start:
             self.gain = nn.Parameter(torch.ones(()))
@@ -56,7 +58,7 @@ class PointMVSNet(Network):
         """The logits [B, D, H, W] of the ladder's planes, and what they say. The first view is the reference."""
         a = self.architecture
         planes = ladder.inverse_depth(ladder.planes())
-        volume = cost_volume([view[0] for view in views], rig.warps(a.coarse_stride), planes, a.quick_start, device)
+        volume = self.mismatch([view[0] for view in views], rig.warps(a.coarse_stride), planes, device)
         cost = self.unet(volume).float()
         logits = -(cost + FIRST_GAIN * self.gain * channel_mean(volume)) if a.quick_start else -cost
         return logits, Estimate(*(peak(logits.detach(), reach=1) if a.sub_plane else expectation(logits)))

@@ -7,9 +7,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from distmvs.kernels.device import Device
-from distmvs.models.layers.cost_volume import correlation
 from distmvs.models.layers.hypotheses import channel_mean
 from distmvs.models.layers.unet3d import UNet3d, conv3d_bn_relu
+from distmvs.models.layers.view_weights import PeakWeights, weighted_correlation
 from distmvs.models.transmvsnet.architecture import Architecture
 
 _FIRST_GAIN = 8.0  # logits per unit of correlation
@@ -23,18 +23,6 @@ class VolumeWeights(nn.Sequential):
 
     def forward(self, volume: Tensor) -> Tensor:
         return super().forward(volume).float().amax(2, keepdim=True).sigmoid()
-
-
-class PeakWeights(nn.Sequential):
-    """The same from its best and its mean correlation around the pixel, at a fraction of the cost."""
-
-    def __init__(self) -> None:
-        super().__init__(nn.Conv2d(2, 8, 3, padding=1), nn.ReLU(inplace=True), nn.Conv2d(8, 1, 3, padding=1))
-
-    def forward(self, volume: Tensor) -> Tensor:
-        similarity = channel_mean(volume.detach())
-        summary = torch.stack([similarity.amax(1), similarity.mean(1)], -1).permute(0, 3, 1, 2)
-        return (super().forward(summary).float() + 4 * summary[:, :1] - 3).sigmoid()[:, None]
 
 
 class Stage(nn.Module):
@@ -61,14 +49,9 @@ class Stage(nn.Module):
 
         `maps` are the reference's and then the sources'. A stage that does not weigh views enlarges `weights`.
         """
-        total, used = torch.zeros((), device=warps.device), []
-        for s, source in enumerate(maps[1:]):
-            volume = correlation(maps[0], source, warps[:, s], inverse_depth, self.groups, device)
-            used.append(
-                self.weigh(volume) if self.weigh else F.interpolate(weights[s].detach(), (1, *volume.shape[3:]))
-            )
-            total = torch.addcmul(total, volume, used[-1])
-        return total / (sum(used) + 1e-5), used
+        earlier = (F.interpolate(weight.detach(), (1, *maps[0].shape[2:])) for weight in weights)
+        weigh = self.weigh or (lambda _: next(earlier))
+        return weighted_correlation(maps, warps, inverse_depth, self.groups, weigh, device)
 
     def forward(self, volume: Tensor, reference: Tensor, offsets: Tensor) -> Tensor:
         """Logits [B, D, H, W] in float32. `offsets` are the hypotheses' steps from a smooth surface."""
