@@ -8,6 +8,7 @@
 import json
 import resource
 import time
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Annotated
 
@@ -52,6 +53,7 @@ def main(
     model: str,
     scenes: list[Path],
     every: Annotated[int, typer.Option(help="Score every n-th view.")] = 1,
+    views: Annotated[str, typer.Option(help="Score only the views whose name fits this pattern.")] = "*",
     refine: Annotated[bool, typer.Option(help="Keep a model's own refinement on.")] = False,
     errors: Annotated[Path | None, typer.Option(help="Write pictures of the errors here.")] = None,
     threads: int = 1,
@@ -65,7 +67,8 @@ def main(
         tasks = {Path(task.name).stem: task for task in plan.tasks}
         how = json.loads((folder / "truth" / "truth.json").read_text())
         sizes, seconds = [], []
-        for row in how["views"][(every - 1) // 2 :: every] or how["views"][:1]:
+        rows = [row for row in how["views"] if fnmatch(Path(row["file"]).stem, views)]
+        for row in rows[(every - 1) // 2 :: every] or rows[:1]:
             task = tasks[Path(row["file"]).stem]
             photo, *sources = (load_photo(plan.views[name], config.max_size) for name in (task.name, *task.sources))
             started = time.process_time()

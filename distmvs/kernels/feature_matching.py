@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-
 from distmvs.kernels.device import Array
 from distmvs.kernels.lanes import add, group_summer, loader, multiply, store, subtract
 from distmvs.kernels.launch import Kernel, device_function

@@ -62,6 +62,9 @@ class Recipe(Section):
     disparity: tuple[PositiveFloat, PositiveFloat] = (24.0, 48.0)
     """A sample's depth range spans between so many pixels of disparity, in the source where it spans most."""
 
+    pose_error: float = Field(default=0.4, ge=0)
+    """In three samples of ten, sources are off across the epipolar lines by about this many pixels."""
+
     batch_size: int = Field(default=2, ge=1)
     """Samples per step."""
 

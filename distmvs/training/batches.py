@@ -102,7 +102,9 @@ def _draw_sample(
         sources = [crop_source(view, reference.camera, middle, recipe.margin, rng) for view in others]
         depth_range = choose_range(inverse, reference.camera, [source.camera for source in sources], recipe, rng)
         if augment and rng.random() < 0.3:
-            sources = [miscalibrated(source, reference.camera, middle, rng.normal(0, 0.7)) for source in sources]
+            sources = [
+                miscalibrated(source, reference.camera, middle, rng.normal(0, recipe.pose_error)) for source in sources
+            ]
         views = [reference, *sources]
         return [mirrored(view) for view in views] if rng.random() < 0.5 else views, depth_range
     raise InputError(
