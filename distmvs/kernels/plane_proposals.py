@@ -23,6 +23,7 @@ _IN_FRONT, _STEP, _TO_OWN, _STEEPNESS, _TO_FITS = range(RINGS, RINGS + 5)
 CUES = _TO_FITS + FITS
 
 STEEPEST = f32(30)  # the tangent of a plane's angle to the image
+_RUN = 4  # pixels in a row that try the same random disparity, and so read the same lines of the cache
 _X, _Y, _THERE, _HERE, _WEIGHT, _SHARPNESS = range(0, 6 * NEIGHBOURS, NEIGHBOURS)
 
 
@@ -63,6 +64,21 @@ def _keep(candidate: Array, disparity: float, slope_x: float, slope_y: float, li
     steepest = STEEPEST * disparity / limits[2]
     candidate[0] = disparity
     candidate[1], candidate[2] = clamp(slope_x, -steepest, steepest), clamp(slope_y, -steepest, steepest)
+
+
+@device_function
+def _jitter(candidates: Array, key: int, run_key: int, limits: Array) -> None:
+    disparity, slope_x, slope_y = candidates[0, 0], candidates[0, 1], candidates[0, 2]
+    tilt = disparity / limits[2]  # the slope of a plane at 45 degrees
+    turn_x = (tilt + abs(slope_x)) * signed_uniform(key, NEIGHBOURS)
+    turn_y = (tilt + abs(slope_y)) * signed_uniform(key, NEIGHBOURS + 1)
+    nudge, shake = f32(0.35) * signed_uniform(key, NEIGHBOURS + 2), signed_uniform(key, NEIGHBOURS + 3)
+    _keep(candidates[_NUDGED], disparity + nudge, slope_x + f32(0.1) * turn_x, slope_y + f32(0.1) * turn_y, limits)
+    _keep(candidates[_SHAKEN], disparity + f32(3) * shake * abs(shake), slope_x + turn_x, slope_y + turn_y, limits)
+    anywhere = limits[0] + (limits[1] - limits[0]) * uniform(run_key, NEIGHBOURS + 4)
+    lean_x, lean_y = signed_uniform(key, NEIGHBOURS + 5), signed_uniform(key, NEIGHBOURS + 6)
+    steepness = f32(0.3) * tilt / (f32(1.05) - max(abs(lean_x), abs(lean_y)))  # mostly gentle, now and then a wall
+    _keep(candidates[_RANDOM], anywhere, lean_x * steepness, lean_y * steepness, limits)
 
 
 @device_function
@@ -147,13 +163,6 @@ def propose_planes(
         change = fits[b, line, x, fit]
         _keep(out[_FITTED + fit], own[0] + change[0], own[1] + change[1], own[2] + change[2], limit)
 
-    tilt = own[0] / limit[2]  # the slope of a plane at 45 degrees
-    turn_x, turn_y = tilt * signed_uniform(key, NEIGHBOURS), tilt * signed_uniform(key, NEIGHBOURS + 1)
-    nudge, shake = f32(0.35) * signed_uniform(key, NEIGHBOURS + 2), signed_uniform(key, NEIGHBOURS + 3)
-    _keep(out[_NUDGED], own[0] + nudge, own[1] + f32(0.1) * turn_y, own[2] + f32(0.1) * turn_x, limit)
-    _keep(out[_SHAKEN], own[0] + f32(3) * shake * abs(shake), own[1] + turn_x, own[2] + turn_y, limit)
-    anywhere = limit[0] + (limit[1] - limit[0]) * uniform(key, NEIGHBOURS + 4)
-    _keep(out[_RANDOM], anywhere, f32(0.5) * turn_y, f32(0.5) * turn_x, limit)
-
+    _jitter(out, key, pixel_key(seed, b * planes.shape[1] + y, x // _RUN), limit)
     for n in range(CANDIDATES):
         _describe(scratch, len(offsets), out, n, limit[2], cues[b, line, x, n])

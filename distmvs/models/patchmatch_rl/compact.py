@@ -32,7 +32,7 @@ class CompactPolicy(Policy):
         self.context = nn.Linear(MEMORY + seen.APPEARANCE + 2 * proposals.RINGS + 2, CONTEXT)
         self.fit = PlaneFit(CONTEXT)
 
-        self.view_input = nn.Linear(MATCH_SIZE + 3, VIEW_SCORER)
+        self.view_input = nn.Linear(MATCH_SIZE + 4, VIEW_SCORER)
         self.view_context = nn.Linear(CONTEXT, VIEW_SCORER, bias=False)
         self.view_head = nn.Linear(VIEW_SCORER, 1)
         self.view_direct = nn.Parameter(torch.tensor(2.0))
@@ -95,7 +95,10 @@ class CompactPolicy(Policy):
     @full_precision
     def visibility(self, matches: Tensor, priors: Tensor, proposal: Proposal) -> Tensor:
         ratio, triangulation, incidence, _ = priors.unbind(-1)  # the y axes agree, since sources come turned
-        geometry = torch.stack([ratio.clamp(0.25, 4).log(), 3 * (1 - triangulation).clamp(min=0).sqrt(), incidence], -1)
+        parallax = (1 - triangulation).clamp(min=1e-7).sqrt()
+        geometry = torch.stack(
+            [ratio.clamp(0.25, 4).log(), 3 * parallax, 2 * parallax / parallax.amax(-1, keepdim=True), incidence], -1
+        )
         matches = matches.detach()
         hidden = self.view_input(torch.cat([2 * matches, geometry], -1))
         hidden = hidden.add_(self.view_context(proposal.context.float())[..., None, :]).relu_()

@@ -36,7 +36,7 @@ class Architecture(Section):
 class PatchMatchRL(Network):
     name = "patchmatch-rl"
     presets: ClassVar[Mapping[str, Section]] = {"shipped": Architecture(), "paper": Architecture(design="paper")}
-    recipe = Recipe(crop=(96, 80), sources=3, disparity=(16, 64), batch_size=1, learning_rate=6e-3, bfloat16=False)
+    recipe = Recipe(crop=(96, 80), sources=3, disparity=(16, 64), batch_size=1, learning_rate=6e-3, pose_error=0.25)
 
     def __init__(self, architecture: Architecture) -> None:
         super().__init__(architecture)

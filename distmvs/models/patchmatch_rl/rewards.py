@@ -16,6 +16,7 @@ from distmvs.models.patchmatch_rl.planes import TOLERANCE, Grid, plane_gap
 from distmvs.models.patchmatch_rl.search import Choice, Step
 
 _NORMAL_SPREAD = math.radians(1.5)
+_GREED = 3  # sharpens the policy whose expected reward is raised, towards the one that inference follows
 _UNCHOSEN = 2  # the least trusted views, against which the chosen ones are weighed
 
 
@@ -63,12 +64,9 @@ def compact_losses(steps: Sequence[Step], batch: Batch) -> dict[str, Tensor]:
         assert choice is not None and choice.proposal.fits is not None
         share = truth.known / math.sqrt(level.grid.stride)  # a coarse level has few pixels, and so noisy gradients
         true = truth.planes[..., None, :]
-        # With heavy tails and nearly normalised, so that pixels far from their surface learn too.
-        rewards = 1 / (1 + (plane_gap(choice.proposal.candidates, true) / (TOLERANCE / 2)).square())
-        rewards = rewards / (rewards.sum(-1, keepdim=True) + 0.05)
-        planes.append(_mean(-(rewards * choice.scores.log_softmax(-1)).sum(-1), share, truth.known))
-
-        errors = (plane_gap(choice.proposal.fits, true) / (TOLERANCE / 2)).log1p()
+        planes.append(_mean(_plane_loss(choice, true), share, truth.known))
+        gaps = plane_gap(choice.proposal.fits, true)
+        errors = gaps / (gaps + TOLERANCE / 4) + gaps / (gaps + 4 * TOLERANCE)  # bounded: lost pixels teach nothing
         fits.append(_mean(errors.amin(-1) + 0.25 * errors.mean(-1), share, truth.known))
         right = 1 / (1 + ((state.planes[..., 0] - truth.planes[..., 0]) / TOLERANCE) ** 4)
         confidence.append(_mean(_cross_entropy(state.certainty, right), share, truth.known))
@@ -83,6 +81,15 @@ def compact_losses(steps: Sequence[Step], batch: Batch) -> dict[str, Tensor]:
     parts |= _totals(views=views or zero, visibility=visibility or zero)
     weights = {"planes": 1, "fits": 1, "confidence": 0.5, "affinity": 0.5, "views": 0.1, "visibility": 0.05}
     return {"loss": torch.stack([weights[name] * part for name, part in parts.items()]).sum() / len(steps), **parts}
+
+
+def _plane_loss(choice: Choice, true: Tensor) -> Tensor:
+    """The cross-entropy against the rewards, nearly normalised, and the reward that the policy misses."""
+    # A sharp peak asks for precision, and a heavy tail lets pixels that are far from their surface learn too.
+    rewards = (1 + plane_gap(choice.proposal.candidates, true) / (TOLERANCE / 2)) ** -2
+    scores, rewards = choice.scores.movedim(-1, 0).contiguous(), rewards.movedim(-1, 0).contiguous()
+    surprise = -(rewards * scores.log_softmax(0)).sum(0) / (rewards.sum(0) + 0.03)
+    return 0.7 * surprise + 3 * (rewards.amax(0) - (rewards * (_GREED * scores).softmax(0)).sum(0))
 
 
 def view_losses(steps: Sequence[Step], truths: Sequence[Truth], baseline: bool) -> list[Tensor]:
