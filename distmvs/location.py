@@ -7,6 +7,7 @@ import os
 import posixpath
 import random
 import re
+import shutil
 import time
 import uuid
 from collections.abc import Callable
@@ -14,7 +15,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
@@ -85,7 +86,7 @@ class Location:
         return self.request(lambda: self.fs.cat_file(self.path))
 
     def read_range(self, start: int, end: int) -> bytes:
-        return self.request(lambda: self.fs.cat_file(self.path, start, end))
+        return self.request(lambda: self.fs.cat_file(self.path, start=start, end=end))
 
     def size(self) -> int:
         return self.request(lambda: self.fs.size(self.path))
@@ -106,13 +107,13 @@ class Location:
         with suppress(FileNotFoundError):
             self.request(lambda: self.fs.rm_file(self.path))
 
-    def publish(self, data: bytes) -> None:
+    def publish(self, data: bytes | BinaryIO) -> None:
         """Write the file so that readers see all of it or none."""
         try:
             if self.is_local:
                 self._replace(data)
             else:
-                self.request(lambda: self.fs.pipe_file(self.path, data))
+                self.request(lambda: self._upload(data))
         except OSError as error:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT):
                 raise
@@ -140,12 +141,24 @@ class Location:
             time.sleep(pause * random.uniform(0.5, 1.5))
             pause *= 2
 
-    def _replace(self, data: bytes) -> None:
+    def _upload(self, data: bytes | BinaryIO) -> None:
+        if isinstance(data, bytes):
+            self.fs.pipe_file(self.path, data)
+        else:
+            data.seek(0)
+            self.fs.put_file(f"/dev/fd/{data.fileno()}", self.path)
+
+    def _replace(self, data: bytes | BinaryIO) -> None:
         target = Path(self.path)
         target.parent.mkdir(parents=True, exist_ok=True)
         partial = target.with_name(f".{uuid.uuid4().hex}.partial")
         try:
-            partial.write_bytes(data)
+            if isinstance(data, bytes):
+                partial.write_bytes(data)
+            else:
+                data.seek(0)
+                with partial.open("wb") as file:
+                    shutil.copyfileobj(data, file)
             partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)

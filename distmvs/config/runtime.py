@@ -31,7 +31,7 @@ class RuntimeConfig(Section):
     """Each actor's memory for photos, their features and depth maps."""
 
     scratch_mb: int = Field(4000, ge=0)
-    """Each actor's local disk for copies of what it has fetched from object storage."""
+    """Each actor's local disk for what it has fetched from object storage, and as much again for large photos."""
 
     attempts: int = Field(3, ge=1)
     """A view that fails this often, with an actor to itself, is left out."""
@@ -47,6 +47,9 @@ class RuntimeConfig(Section):
 
     cell_size: float | None = Field(None, gt=0)
     """The side of the cubes that points are filed by, a power of two. Without it, about one photo's footprint."""
+
+    report: bool = True
+    """Write `report.html` at the end."""
 
     verify: bool = False
     """Read every stored object back before reusing it, not only those whose size or date has changed."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from distmvs.store.points import COLOUR, CONFIDENCE_STEPS, NORMAL, NORMAL_STEPS, POSITION, ROW, Cell
 
-VERSION = 2  # raised whenever the same points would be filed differently
+VERSION = 3  # raised whenever the same points would be filed differently
 
 CELL_PIXELS = 1024  # a cell's side in pixel footprints, roughly
 PIECE_POINTS = 1 << 20  # the most that one view hands to one cell at a time

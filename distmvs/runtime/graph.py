@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from typing import Any
 
 from distmvs.fusion import cells
 from distmvs.runtime.recipes import Recipes
@@ -53,7 +54,7 @@ class WorkGraph:
         self.counts = Counts()
         self.ready: list[Node] = []  # for the scheduler to take
         self.parts: dict[Cell, list[Node]] = {}  # the files of points
-        self.survivors: dict[int, dict[str, int]] = {}  # of each view that is checked
+        self.checked: dict[int, dict[str, Any]] = {}  # the record of each view that is
         self.nodes = {
             path: Node(path, stage, position)
             for stage, paths in recipes.paths.items()
@@ -153,7 +154,7 @@ class WorkGraph:
     def _take_record(self, position: int) -> set[Cell]:
         """Files a checked view's pieces by cell, in place of any earlier ones. Returns the cells concerned."""
         record = self.stock.entries[self._node(Stage.CHECK, position).path].record
-        self.survivors[position] = record["survivors"]
+        self.checked[position] = record
         earlier = self._cells_of.get(position, ())
         for cell in earlier:
             del self._pieces[cell][position]

@@ -12,7 +12,7 @@ from distmvs.fusion.records import MapReader
 from distmvs.geometry import Camera, DepthMap, Window
 from distmvs.location import Location
 from distmvs.runtime.scratch import Scratch
-from distmvs.runtime.steps import MapRef
+from distmvs.runtime.steps import LARGE_PIXELS, MapRef
 from distmvs.scene.loading import load_photo
 from distmvs.scene.photo import Photo
 from distmvs.scene.scene import View
@@ -24,7 +24,7 @@ T = TypeVar("T")
 U = TypeVar("U")
 
 _BYTES_PER_PIXEL = 20  # of a decoded map
-_FETCHED_WHOLE_PIXELS = 12_000_000  # larger maps and photos are not fetched ahead, or not all at once
+_FETCHED_WHOLE_PIXELS = 12_000_000  # larger maps are fetched by range
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +64,7 @@ class Inputs:
         return list((self._requests.map if together else map)(load, items))
 
     def photos(self, views: Sequence[View]) -> list[Photo]:
-        small = all(view.camera.width * view.camera.height <= _FETCHED_WHOLE_PIXELS * 2 for view in views)
+        small = all(view.camera.width * view.camera.height < LARGE_PIXELS for view in views)
         return self.each(self._photo, views, remote=small and not all(view.photo.is_local for view in views))
 
     def whole_map(self, path: str) -> DepthMap:
@@ -78,6 +78,9 @@ class Inputs:
             return MapFile(self._object(wanted.path))
         return MapFile(StoredObject.open(self._out / wanted.path))
 
+    def release_pages(self) -> None:
+        self._scratch.release_pages()
+
     def keep(self, path: str, data: bytes) -> None:
         """A map that this worker has just published need not be fetched back."""
         if not self._out.is_local:
@@ -86,7 +89,12 @@ class Inputs:
     def _photo(self, view: View) -> Photo:
         def load() -> Photo:
             mask = view.mask and self._scratch.through(view.mask)
-            return load_photo(replace(view, photo=self._scratch.through(view.photo), mask=mask), self._max_size)
+            photo = load_photo(replace(view, photo=self._scratch.through(view.photo), mask=mask), self._max_size)
+            if photo.camera.width * photo.camera.height < LARGE_PIXELS:
+                return photo
+            # A tile then reads from the scratch disk only the part of each source that it sees.
+            valid = None if photo.valid is None else self._scratch.mapped(photo.valid)
+            return replace(photo, rgb=self._scratch.mapped(photo.rgb), valid=valid)
 
         return self.cache.get(("photo", view.name), load)
 

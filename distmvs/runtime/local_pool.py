@@ -36,6 +36,9 @@ class LocalPool:
     def release(self, worker: int) -> bool:
         return False
 
+    def vacate(self) -> None:
+        pass
+
     def close(self) -> None:
         self._threads.shutdown(cancel_futures=True)
         self._worker.close()

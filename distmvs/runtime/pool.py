@@ -88,6 +88,9 @@ class Pool(Protocol):
     def release(self, worker: int) -> bool:
         """End the worker, whatever it is doing. False if this pool cannot."""
 
+    def vacate(self) -> None:
+        """End all workers, and ask for no room any more."""
+
 
 def drain(queue: SimpleQueue[T], timeout: float) -> list[T]:
     """All that the queue holds, after waiting for a first item."""

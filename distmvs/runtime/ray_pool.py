@@ -98,13 +98,15 @@ class RayPool:
             ray.kill(actor.handle)
         return True
 
+    def vacate(self) -> None:
+        for worker in list(self._actors):
+            self.release(worker)
+        self._request([])
+
     def close(self) -> None:
-        if self._is_private:  # its Ray is about to end
-            return
-        with suppress(ray.exceptions.RayError):
-            for worker in list(self._actors):
-                self.release(worker)
-            self._request([])
+        if not self._is_private:  # or else its Ray is about to end
+            with suppress(ray.exceptions.RayError):
+                self.vacate()
 
     def _gpus_per_actor(self) -> float:
         asked, present = self._settings.gpus_per_actor, ray.cluster_resources()

@@ -10,7 +10,6 @@ from distmvs.scene.scene import View
 from distmvs.store import layout
 
 PHOTO_VERSION = 1  # raised whenever the same file would load as other pixels
-_REACH = 1000  # times a view's far depth
 
 
 class Recipes:
@@ -59,9 +58,8 @@ class Recipes:
         if stage is Stage.REFINE:
             sources = tuple(views[name] for name in self._refined_against(task))
             return Refine(path, view, sources, task.depth_range, *self._firsts(position))
-        reach = _REACH * task.depth_range.far
         own, neighbours = self._tile(position), self._neighbours(position)
-        return Check(path, view, own, neighbours, reach, self.plan.output, self.cell_size)
+        return Check(path, view, own, neighbours, task.depth_range, self.plan.output, self.cell_size)
 
     def _refined_against(self, task: ViewTask) -> tuple[str, ...]:
         return task.sources if self.config.refine.enabled else ()

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import shutil
 import sys
 import time
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -14,23 +16,29 @@ import numpy as np
 from distmvs.config import Config
 from distmvs.errors import DistmvsError, InputError
 from distmvs.fusion.cells import cell_size_for
-from distmvs.location import Location, StorageError
+from distmvs.location import Location, StorageError, without_secrets
+from distmvs.planning.estimate import estimate
 from distmvs.planning.plan import make_plan
 from distmvs.planning.task import Plan
 from distmvs.result import Result
 from distmvs.runtime.display import Display
-from distmvs.runtime.emptiness import explain_empty, lacks_agreement, total_survivors
+from distmvs.runtime.emptiness import explain_empty, lacks_agreement, totals
 from distmvs.runtime.graph import WorkGraph
+from distmvs.runtime.parallel import map_on_ray
 from distmvs.runtime.pool import Pool
 from distmvs.runtime.progress import Progress
 from distmvs.runtime.recipes import Recipes
 from distmvs.runtime.scheduler import Scheduler
+from distmvs.runtime.session import in_ray_job
+from distmvs.runtime.steps import Stage
 from distmvs.runtime.summary import provenance, publish_result
+from distmvs.runtime.wording import size
 from distmvs.scene.reading import read_scene
 from distmvs.scene.scene import Scene
 from distmvs.store import layout, runs
 from distmvs.store.stock import Stock
 
+_DRIVER_POINTS = 30_000_000  # the report of a larger result is made by Ray tasks
 _CELL_SIZE_DRIFT = 16  # a stored cell size that is further off than this is another scene's
 
 
@@ -43,7 +51,10 @@ class Run:
 
     def complete(self, source: Any) -> Result:
         scene = read_scene(source, self._config.scene, workspace=self._out / layout.POSES)
-        plan = make_plan(scene, self._config)
+        # A private Ray's first actor holds this machine's cores already, so the planner's own threads do as well.
+        settings = self._config.runtime
+        is_cluster = not settings.in_process and (settings.address or in_ray_job())
+        plan = make_plan(scene, self._config, self._map_on_ray if is_cluster else None)
         about = provenance(self._config) | {"scene": scene.source}
         with runs.announced(self._out, "run", lambda: self._progress.snapshot() | about) as self._id:
             while runs.running(self._out, "clean"):  # it looks for runs only after announcing itself, as we do
@@ -52,15 +63,47 @@ class Run:
             stock = Stock(self._out, distrust=self._config.runtime.verify)
             graph = self._fill(stock, scene, plan)
             self._progress.phase = "publishing"
-            failure = explain_empty(scene.source, total_survivors(graph.survivors.values()), self._config)
+            failure = explain_empty(scene.source, totals(graph.checked.values()), self._config)
             # An empty cloud replaces no good one. Without one, it is published for the sake of its depth maps.
             if failure and stock.manifest and not stock.manifest.summary["failure"]:
                 raise failure
             manifest = publish_result(graph, self._progress, self._id, about, failure)
+            result, earlier = Result(self._out, manifest), stock.manifest
+            is_unchanged = earlier and (earlier.views, earlier.points) == (manifest.views, manifest.points)
+            if self._config.runtime.report and not (is_unchanged and (self._out / layout.REPORT).exists()):
+                self._write_report(result)
             if failure:
                 raise failure
             self._progress.phase = "done"
-        return Result(self._out, manifest)
+        return result
+
+    def _map_on_ray(self, function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
+        self._open_pool().vacate()
+        return map_on_ray(function, items)
+
+    def _write_report(self, result: Result) -> None:
+        from distmvs.report.writing import write_report
+
+        is_large = result.point_count > _DRIVER_POINTS and not self._config.runtime.in_process
+        self._progress.phase = "writing the report"
+        try:
+            write_report(result, self._map_on_ray if is_large else None)
+        except Exception as error:  # the result stands without it
+            self._progress.say(without_secrets(f"{layout.REPORT} could not be written: {error}"))
+
+    def _say_what_to_expect(self, graph: WorkGraph) -> None:
+        pixels: Counter[str] = Counter()
+        for task, count, path in zip(
+            graph.recipes.tasks, graph.recipes.pixels, graph.recipes.paths[Stage.REFINE], strict=True
+        ):
+            pixels[task.model] += count * (path not in graph.stock.listed)
+        if not pixels.total():
+            return
+        needed = estimate(pixels, cores=1).total_bytes
+        text = f"{pixels.total() / 1e6:,.1f} megapixels to reconstruct, and about {size(needed)} to store"
+        if self._out.is_local and (free := shutil.disk_usage(self._out.path).free) < needed:
+            text += f", but only {size(free)} is free. If the disk fills, make room and run the same command again"
+        self._progress.say(text)
 
     def _fill(self, stock: Stock, scene: Scene, plan: Plan) -> WorkGraph:
         """Until the store holds the whole result.
@@ -78,6 +121,7 @@ class Run:
             self._progress.phase, self._progress.counts = "working", graph.counts
             if not graph.ready:
                 return graph
+            self._say_what_to_expect(graph)
             if failed := self._scheduler.run(graph, self._tick):
                 scene = _without(scene, failed)
                 plan = self._plan_again(scene, failed)
@@ -105,10 +149,10 @@ class Run:
         for watcher in self._watchers:
             watcher.update(snapshot)
         enough = self._config.runtime.give_up_after
-        if not self._has_agreement and 0 < enough <= len(graph.survivors) < len(graph.recipes.tasks) / 2:
-            survivors = total_survivors(graph.survivors.values())
+        if not self._has_agreement and 0 < enough <= len(graph.checked) < len(graph.recipes.tasks) / 2:
+            survivors = totals(graph.checked.values())
             if lacks_agreement(survivors):
-                opening = f"the first {len(graph.survivors)} views give no points (runtime.give_up_after=0 goes on)"
+                opening = f"the first {len(graph.checked)} views give no points (runtime.give_up_after=0 goes on)"
                 raise explain_empty(self._out, survivors, self._config, opening) or AssertionError
             self._has_agreement = True
 
@@ -118,7 +162,8 @@ class Run:
             raise DistmvsError(name, cause, "Without --strict, the view is left out")
         try:
             if len(scene.views) >= 2:
-                return make_plan(scene, self._config)
+                checked = self._config.scene.model_copy(update={"check_poses": False})
+                return make_plan(scene, self._config.model_copy(update={"scene": checked}))
         except InputError:
             pass
         cause = f"{cause}; without the {len(scene.left_out)} views that are left out, no two overlap"

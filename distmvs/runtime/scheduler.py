@@ -15,14 +15,13 @@ from distmvs.runtime.graph import Node, State, WorkGraph
 from distmvs.runtime.pool import Demand, Event, Joined, Leaving, Lost, Pool, Returned, Role, Shape
 from distmvs.runtime.progress import Progress
 from distmvs.runtime.queues import Territories
-from distmvs.runtime.steps import DEPTH_STAGES, Outcome, Stage, WorkerCrash
+from distmvs.runtime.steps import DEPTH_STAGES, LARGE_PIXELS, Outcome, Stage, WorkerCrash
 from distmvs.store.layout import DamagedObject
 
 TICK_SECONDS = 0.25
 IDLE_SECONDS = 30.0  # after which a worker above the minimum is released
 WORK_PER_NEW_WORKER = 120.0  # seconds; a machine takes about as long to arrive
 COMPILE_SECONDS = 600.0  # allowed on top for a worker's first step of each stage
-LARGE_PIXELS = 24_000_000  # a view from which on a worker takes no other at the same time
 HOPELESS_FAILURES = 8  # views that fail in a stage which has never succeeded
 
 

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import mmap
 import os
 import tempfile
+import threading
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field
+
+import numpy as np
 
 from distmvs.cache import ByteCache
 from distmvs.location import Location
@@ -44,9 +48,32 @@ class Scratch:
     def __init__(self, budget: int) -> None:
         self._budget = budget
         self._copies = ByteCache(budget)
+        self._mapped: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
+        self._mapping = threading.Lock()
 
     def copy(self, location: Location, fetch: Callable[[], bytes]) -> Copy:
         return self._copies.get(location, lambda: Copy(fetch(), self._budget))
+
+    def mapped(self, array: np.ndarray) -> np.ndarray:
+        """The same values, taking memory only where they are read. The array itself, if there is no room."""
+        with self._mapping:
+            if sum(map(len, self._mapped)) + array.nbytes > self._budget:
+                return array
+            try:
+                with tempfile.TemporaryFile() as file:
+                    file.write(np.ascontiguousarray(array).data)
+                    file.flush()
+                    pages = mmap.mmap(file.fileno(), 0)
+            except OSError:
+                return array
+            self._mapped.add(pages)
+        return np.frombuffer(pages, array.dtype).reshape(array.shape)
+
+    def release_pages(self) -> None:
+        """Gives back the memory that reading mapped arrays has taken."""
+        with self._mapping:
+            for pages in self._mapped:
+                pages.madvise(mmap.MADV_DONTNEED)
 
     def through(self, location: Location) -> Location:
         """The same file, but reading it keeps a copy."""

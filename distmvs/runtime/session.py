@@ -98,10 +98,14 @@ def private_ray(agents: bool = False, **options: Any) -> Iterator[None]:
         yield
 
 
+def in_ray_job() -> bool:
+    return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+
+
 def is_private(address: str | None) -> bool:
     """Whether `connected` would start a Ray of its own. Within a Ray job, it joins the job's cluster."""
     is_up = "ray" in sys.modules and sys.modules["ray"].is_initialized()
-    return not (address or is_up or "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ)
+    return not (address or is_up or in_ray_job())
 
 
 @contextmanager

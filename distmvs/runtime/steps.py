@@ -22,6 +22,8 @@ class Stage(StrEnum):
 
 DEPTH_STAGES = (Stage.ESTIMATE, Stage.REFINE)
 
+LARGE_PIXELS = 30_000_000  # such a view has a worker to itself, and its photos wait on the scratch disk
+
 
 class MapRef(NamedTuple):
     path: str
@@ -53,7 +55,7 @@ class Check:
     view: View
     own: MapRef
     neighbours: tuple[tuple[MapRef, bool], ...]  # with whether each checks against this view in turn
-    reach: float  # points farther from the camera are dropped as wild
+    depth_range: DepthRange
     output: Output
     cell_size: float
 

@@ -13,7 +13,6 @@ from typing import Any
 from distmvs.config import Config
 from distmvs.errors import DistmvsError
 from distmvs.location import without_secrets
-from distmvs.runtime.emptiness import total_survivors
 from distmvs.runtime.graph import WorkGraph
 from distmvs.runtime.progress import Progress
 from distmvs.runtime.steps import Stage
@@ -38,7 +37,9 @@ def publish_result(
 ) -> Manifest:
     out, plan, entries = graph.stock.out, graph.recipes.plan, graph.stock.entries
     parts = list(_part_lines(graph))
-    survivors = total_survivors(graph.survivors.values())
+    survivors: Counter[str] = Counter()
+    for record in graph.checked.values():
+        survivors.update(record["survivors"])
     summary = {
         "points": sum(part["points"] for part in parts),
         "views": len(plan.tasks),
@@ -83,7 +84,7 @@ def _view_lines(graph: WorkGraph) -> Iterator[dict[str, Any]]:
     for position, task in enumerate(recipes.tasks):
         view = recipes.plan.views[task.name]
         entries = {stage: graph.stock.entries.get(paths[position]) for stage, paths in recipes.paths.items()}
-        survivors = graph.survivors.get(position, {})
+        survivors = graph.checked[position]["survivors"] if position in graph.checked else {}
         yield {
             "name": task.name,
             "path": recipes.paths[Stage.REFINE][position],

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import errno
 import gc
 import re
 import resource
 import sys
+import tempfile
 import threading
 import time
 import traceback
@@ -27,17 +29,21 @@ from distmvs.location import Location, StorageError, without_secrets
 from distmvs.models.interface import Model
 from distmvs.models.refinement import refine
 from distmvs.models.registry import model_settings, model_spec
+from distmvs.runtime.emptiness import smoothness
 from distmvs.runtime.inputs import Inputs
 from distmvs.runtime.pool import Shape
 from distmvs.runtime.steps import Check, Estimate, Inspect, Outcome, Reduce, Refine, Step, WorkerCrash
 from distmvs.store import layout, owned
+from distmvs.store.draft import Finished, size_of
 from distmvs.store.objects import StoredObject
 from distmvs.store.points import encode_points
 from distmvs.store.table_file import TableFile
 from distmvs.store.tiles import MapWriter
 
 T = TypeVar("T")
-Made = tuple[bytes, dict[str, Any]]  # an object and its record
+Made = tuple[Finished, dict[str, Any]]  # an object and its record
+
+_REACH = 1000  # times a view's far depth; points beyond it are dropped as wild
 
 # torch, Numba's CUDA driver and OpenCV each have an exception of their own for it.
 _OUT_OF_MEMORY = re.compile(r"out.?of.?memory|can't allocate memory|insufficient memory|bad_alloc", re.IGNORECASE)
@@ -94,9 +100,9 @@ class Worker:
         except OSError as error:
             cause = f"cannot be written ({error.strerror or error})"
             raise StorageError(self.out / step.path, cause, "Check that every node may write there") from error
-        if isinstance(step, Estimate | Refine):
+        if isinstance(step, Estimate | Refine) and isinstance(data, bytes):
             self.inputs.keep(step.path, data)
-        return len(data), record
+        return size_of(data), record
 
     def _estimate(self, step: Estimate, clock: _Clock) -> Made:
         reference, *sources = self.inputs.photos([step.view, *step.sources])
@@ -119,6 +125,7 @@ class Worker:
         writer = MapWriter(step.view.name, reference.camera)
         for window, tile in self._in_turns(clock, tiles):
             writer.add(window, tile)
+            inputs.release_pages()
         return writer.finish(step.path, {}), {}
 
     def _check(self, step: Check, clock: _Clock) -> Made:
@@ -126,12 +133,14 @@ class Worker:
         neighbours = [Neighbour(found, mutual) for found, (_, mutual) in zip(maps, step.neighbours, strict=True)]
         (photo,) = self.inputs.photos([step.view])
         survivors: Counter[str] = Counter()
-        pieces = []
+        writer = owned.OwnedWriter()
         for points in self._in_turns(clock, owned_points(own, photo, neighbours, self.config.fusion, self.cpu)):
             rows, sound = _placed_rows(points, step)
             survivors.update(points.survivors | {"sound": sound, "kept": len(rows)})
-            pieces += cells.split_by_cell(rows, step.cell_size)
-        return owned.encode_owned(pieces, {"path": step.path, "survivors": dict(survivors)})
+            for cell, piece in cells.split_by_cell(rows, step.cell_size):
+                writer.add(cell, piece)
+        record = {"survivors": dict(survivors), "smoothness": smoothness(own, step.depth_range)}
+        return writer.finish(step.path, record)
 
     def _reduce(self, step: Reduce, clock: _Clock) -> Made:
         pieces = self.inputs.each(lambda item: owned.read_piece(self.out / item[0], item[1]), step.pieces)
@@ -198,10 +207,10 @@ class Worker:
 def _placed_rows(points: OwnedPoints, step: Check) -> tuple[np.ndarray, int]:
     """The rows [N] in the result's frame and part, and how many of the points were finite and within reach."""
     columns = [points.xyz, points.normal, points.rgb, points.confidence, points.views]
-    centre = step.view.camera.centre
+    centre, reach = step.view.camera.centre, _REACH * step.depth_range.far
     sound = np.isfinite(points.confidence)
     for axis in range(3):
-        sound &= (np.abs(points.xyz[:, axis] - centre[axis]) <= step.reach) & np.isfinite(points.normal[:, axis])
+        sound &= (np.abs(points.xyz[:, axis] - centre[axis]) <= reach) & np.isfinite(points.normal[:, axis])
     if not sound.all():
         columns = [values[sound] for values in columns]
     keep, xyz, normal = step.output.place(*columns[:2])
@@ -215,6 +224,8 @@ def _placed_rows(points: OwnedPoints, step: Check) -> tuple[np.ndarray, int]:
 def _portable(error: Exception) -> Exception:
     if isinstance(error, DistmvsError):
         return type(error)(error.subject, error.cause, error.remedy)
+    if isinstance(error, OSError) and error.errno == errno.ENOSPC:
+        return StorageError(tempfile.gettempdir(), "is full on a worker's node", "Free space there, or set TMPDIR")
     if isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(f"{type(error).__name__} {error}"):
         return MemoryError(str(error))
     return WorkerCrash(without_secrets(f"{type(error).__name__}: {error}"), without_secrets(traceback.format_exc()))

@@ -16,6 +16,7 @@ MARKER = "distmvs.json"
 MANIFEST = "manifest.json"
 RUNS = "runs"
 POSES = "poses"
+REPORT = "report.html"
 
 # Folders of immutable objects, each named `<fingerprint><suffix>`.
 FIRST_MAPS = "work/first"

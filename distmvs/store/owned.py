@@ -4,12 +4,12 @@ The pieces' rows come first, then JSON with the record, then that JSON's checksu
 """
 
 import json
-from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from distmvs.location import Location
+from distmvs.store.draft import Draft, Finished
 from distmvs.store.layout import DamagedObject
 from distmvs.store.objects import StoredObject, checksum
 from distmvs.store.points import ROW, Cell
@@ -32,16 +32,23 @@ def pieces_of(record: dict[str, Any]) -> list[Piece]:
     return [Piece(tuple(cell), *rest) for cell, *rest in record["pieces"]]
 
 
-def encode_owned(by_cell: Iterable[tuple[Cell, np.ndarray]], record: dict[str, Any]) -> tuple[bytes, dict[str, Any]]:
-    """From rows [N] of ROW by cell. Returns the object, and the record with its `pieces`."""
-    chunks, pieces, start = [], [], 0
-    for cell, rows in by_cell:
-        chunks.append(memoryview(rows.view(np.uint8)))
-        pieces.append(Piece(cell, start, len(rows), checksum(chunks[-1])))
-        start += rows.nbytes
-    record = record | {"pieces": pieces}
-    about = json.dumps(record).encode()
-    return b"".join([*chunks, about, checksum(about).encode(), len(about).to_bytes(8, "little")]), record
+class OwnedWriter:
+    def __init__(self) -> None:
+        self._draft = Draft()
+        self._pieces: list[Piece] = []
+
+    def add(self, cell: Cell, rows: np.ndarray) -> None:
+        """Rows [N] of ROW."""
+        start = self._draft.tell()
+        self._draft.write(rows.view(np.uint8).data)
+        self._pieces.append(Piece(cell, start, len(rows), self._draft.cut()))
+
+    def finish(self, path: str, record: dict[str, Any]) -> tuple[Finished, dict[str, Any]]:
+        """The object, and the record with its `pieces`."""
+        record = record | {"path": path, "pieces": self._pieces}
+        about = json.dumps(record).encode()
+        self._draft.write(about + checksum(about).encode() + len(about).to_bytes(8, "little"))
+        return self._draft.finished(), record
 
 
 def read_piece(location: Location, piece: Piece) -> np.ndarray:

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from distmvs.store.arrow import as_numpy, as_table, required
+from distmvs.store.draft import Finished
 from distmvs.store.objects import StoredObject
 from distmvs.store.table_file import TableFile, TableWriter
 
@@ -44,7 +45,7 @@ _OPTIONS = {
 }
 
 
-def encode_points(groups: Iterable[np.ndarray], path: str) -> tuple[bytes, dict[str, Any]]:
+def encode_points(groups: Iterable[np.ndarray], path: str) -> tuple[Finished, dict[str, Any]]:
     """From rows [N] of ROW per row group. Returns the object and its record: the count and the bounds."""
     writer = TableWriter(SCHEMA, **_OPTIONS)
     boxes, count = [], 0

@@ -16,6 +16,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from distmvs.store.draft import Draft, Finished
 from distmvs.store.layout import FORMAT, DamagedObject
 from distmvs.store.objects import StoredObject, checksum
 
@@ -27,32 +28,22 @@ _REQUEST_BYTES = 1 << 24
 
 
 class TableWriter:
-    """Builds the file in memory, since a store would publish a stream that broke off."""
-
     def __init__(self, schema: pa.Schema, **options: Any) -> None:
-        self._sink = io.BytesIO()
-        self._writer = pq.ParquetWriter(self._sink, schema, store_schema=False, write_batch_size=1 << 14, **options)
-        self._groups: list[tuple[int, Any]] = []
+        self._draft = Draft()
+        self._writer = pq.ParquetWriter(self._draft, schema, store_schema=False, write_batch_size=1 << 14, **options)
+        self._groups: list[tuple[int, str, Any]] = []
 
     def add_group(self, table: pa.Table, label: Any) -> None:
         self._writer.write_table(table, row_group_size=len(table))
-        self._groups.append((self._sink.tell(), label))
+        self._groups.append((self._draft.tell(), self._draft.cut(), label))
 
-    def finish(self, path: str, record: dict[str, Any]) -> bytes:
-        groups, start = [], 0
-        with self._sink.getbuffer() as data:
-            for end, label in self._groups:
-                groups.append([end, checksum(data[start:end]), label])
-                start = end
-        about = {"footer_checksum": _BLANK.decode(), "format": FORMAT, "path": path, "record": record, "groups": groups}
-        self._writer.add_key_value_metadata({_KEY: json.dumps(about)})
+    def finish(self, path: str, record: dict[str, Any]) -> Finished:
+        about = {"footer_checksum": _BLANK.decode(), "format": FORMAT, "path": path, "record": record}
+        self._writer.add_key_value_metadata({_KEY: json.dumps(about | {"groups": self._groups})})
         self._writer.close()
-        with self._sink.getbuffer() as data:
-            footer_start = len(data) - _footer_length(data)
-            footer = bytes(data[footer_start:])
-            at = footer_start + footer.index(_SEAL) + len(_SEAL)
-            data[at : at + len(_BLANK)] = checksum(footer).encode()
-        return self._sink.getvalue()
+        footer = self._draft.take_back(self._groups[-1][0])
+        self._draft.write(footer.replace(_SEAL + _BLANK, _SEAL + checksum(footer).encode(), 1))
+        return self._draft.finished()
 
 
 class TableFile:

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from distmvs.geometry import Camera, DepthMap, Window, split_into_tiles
 from distmvs.store.arrow import as_numpy, as_table, required
+from distmvs.store.draft import Finished
 from distmvs.store.objects import StoredObject
 from distmvs.store.table_file import TableFile, TableWriter
 
@@ -48,7 +49,7 @@ class MapWriter:
             columns = {"x": np.broadcast_to(x, shape), "y": np.broadcast_to(y, shape), **_rounded(part.cropped(block))}
             self._table.add_group(as_table(columns, SCHEMA), placed)
 
-    def finish(self, path: str, record: dict[str, Any]) -> bytes:
+    def finish(self, path: str, record: dict[str, Any]) -> Finished:
         return self._table.finish(path, self._record | record)
 
 

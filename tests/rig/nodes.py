@@ -10,6 +10,8 @@ import psutil
 
 from distmvs.runtime.session import WORKER_ENVIRONMENT, quiet_start
 
+_QUICK_HEALTH_CHECKS = {"RAY_health_check_initial_delay_ms": "1000", "RAY_health_check_period_ms": "200"}
+
 
 class Nodes:
     """A head without CPUs, and the nodes that are added."""
@@ -76,7 +78,7 @@ def local_nodes(agents=False):
     """Nodes must be added from a thread that outlives them, since the kernel ends them with it."""
     with (
         tempfile.TemporaryDirectory(prefix="ray", dir="/tmp", ignore_cleanup_errors=True) as folder,
-        mock.patch.dict(os.environ, RAY_TMPDIR=folder),
+        mock.patch.dict(os.environ, _QUICK_HEALTH_CHECKS, RAY_TMPDIR=folder),
         quiet_start(agents),
     ):
         nodes = Nodes(folder)

@@ -7,7 +7,7 @@ from rig.workers import Watched, read_log
 import distmvs
 from distmvs.synthetic.scenes import write_town
 
-IN_PROCESS = {"runtime.in_process": True, "runtime.cpus_per_actor": 1}
+IN_PROCESS = {"runtime.in_process": True, "runtime.cpus_per_actor": 1, "runtime.report": False}
 
 
 @pytest.fixture(scope="session")
@@ -26,8 +26,7 @@ def clean_run(small_town, tmp_path_factory):
 @pytest.fixture
 def finished(clean_run, tmp_path):
     """A finished run of `small_town` that the test may change."""
-    out = shutil.copytree(clean_run.location.path, tmp_path / "finished")
-    return out
+    return shutil.copytree(clean_run.location.path, tmp_path / "finished")
 
 
 @pytest.fixture

@@ -195,6 +195,7 @@ def test_a_local_run_stays_on_loopback_and_leaves_nothing_behind(small_town, cle
     assert all(ipaddress.ip_address(address.removeprefix("::ffff:")).is_loopback for address in addresses)
     assert any("ray::Actor" in command for command in commands)
     assert not [command for command in commands if re.search(r"(dashboard|agent|monitor)\.py", command)]
+    assert (tmp_path / "out/report.html").exists()
     assert not (home / ".ray").exists()
     assert not survivors(family, seconds=0)
     assert same_points(distmvs.open_result(tmp_path / "out"), clean_run)

@@ -53,6 +53,17 @@ def test_a_small_scratch_budget_changes_nothing(scene, bucket, clean_run, watche
     assert same_points(watched(scene, f"{bucket}/run", {"runtime.cache_mb": 0, "runtime.scratch_mb": 0}), clean_run)
 
 
+def test_the_ways_of_large_photos_give_the_same_points(
+    scene, small_town, bucket, clean_run, watched, tmp_path, monkeypatch
+):
+    """Objects drafted on disk, photos mapped from it, and maps read by range."""
+    monkeypatch.setattr("distmvs.store.draft.IN_MEMORY_BYTES", 20_000)
+    for limit in ("inputs.LARGE_PIXELS", "inputs._FETCHED_WHOLE_PIXELS", "scheduler.LARGE_PIXELS"):
+        monkeypatch.setattr(f"distmvs.runtime.{limit}", 1000)
+    for source, out in ((scene, f"{bucket}/run"), (small_town, tmp_path / "out")):
+        assert same_points(watched(source, out, {"runtime.cache_mb": 0}), clean_run)
+
+
 def test_status_works_from_another_process_during_the_run(scene, bucket, proxy, watched, monkeypatch):
     monkeypatch.setattr("distmvs.store.runs.BEAT_SECONDS", 0.05)
     seen = []

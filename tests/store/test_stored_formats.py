@@ -90,7 +90,10 @@ def test_plain_readers_get_a_window_of_a_tile(tmp_path):
 
 def test_a_change_to_any_byte_is_noticed():
     tile = encoded(noise_map(6, 4), tile_size=3)
-    points, _ = owned.encode_owned([((0, 0, 0), random_rows(3)), ((1, 0, 0), random_rows(2))], {"path": PATH})
+    writer = owned.OwnedWriter()
+    writer.add((0, 0, 0), random_rows(3))
+    writer.add((1, 0, 0), random_rows(2))
+    points, _ = writer.finish(PATH, {})
     for data, verify in ((tile, lambda stored: TableFile(stored).verify()), (points, owned.verified_record)):
         verify(held(data))
         for at in range(len(data)):
