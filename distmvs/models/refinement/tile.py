@@ -11,7 +11,7 @@ from distmvs.geometry.frustum import window_seen
 from distmvs.kernels.device import Device
 from distmvs.models.matching.field import RANGE_SLACK, PlaneField, Sweep, typical_baseline
 from distmvs.models.matching.packing import halved, pixel_mapping
-from distmvs.models.refinement.open_space import clear_open_space
+from distmvs.models.refinement.doubts import clear_open_space, clear_speckles
 from distmvs.scene.photo import Photo
 
 HALO = 16  # pixels of the first level that is refined
@@ -43,6 +43,7 @@ def refine_tile(
         field.improve(COARSE_SWEEPS if level else FULL_SIZE_SWEEPS, photo, others, depth_range, cache, source_maps)
     refined = field.to_map(depth_range)
     clear_open_space(refined.confidence, reference.rgb)
+    clear_speckles(refined.confidence, refined.depth, field.unit)
     return refined.cropped(window.relative_to(padded))
 
 

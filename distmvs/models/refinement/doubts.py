@@ -1,0 +1,40 @@
+"""Withdraws confidence from errors that views make alike, and that fusion therefore cannot see."""
+
+import cv2
+import numpy as np
+
+MAX_SPREAD = 3  # levels of each colour within 3 x 3 blurred pixels
+MIN_AREA = 2000  # pixels
+MAX_CONFIDENCE = 0.22  # on average over the region
+
+SPECKLE_AREA = 25  # pixels
+SPECKLE_STEP = 2  # pixels of disparity that set a speckle apart
+
+
+def clear_open_space(confidence: np.ndarray, rgb: np.ndarray) -> None:
+    """Zero confidence [H, W], in place, over the open regions of rgb [H, W, 3]: the sky.
+
+    Beside an outline, a blank pixel matches well at the outline's depth in every view. Its region gives it away:
+    it is large and bright, and further in nothing matches.
+    """
+    square = np.ones((3, 3), np.uint8)
+    spread = cv2.morphologyEx(cv2.blur(rgb, (3, 3)), cv2.MORPH_GRADIENT, square)
+    blank = cv2.inRange(spread, np.zeros(3), np.full(3, float(MAX_SPREAD)))
+    count, regions = cv2.connectedComponents(blank, connectivity=4)
+    inside, grey = blank > 0, cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY)
+    area, confident, bright = (
+        np.bincount(regions[inside], values, count) for values in (None, confidence[inside], grey[inside])
+    )
+    is_open = (area > MIN_AREA) & (confident < MAX_CONFIDENCE * area) & (bright > grey.mean() * area)
+    if is_open.any():
+        # Finding a region shrank it by the filters' reach.
+        confidence[cv2.dilate(is_open.take(regions).view(np.uint8), square, iterations=3) > 0] = 0
+
+
+def clear_speckles(confidence: np.ndarray, depth: np.ndarray, unit: float) -> None:
+    """Zero confidence [H, W], in place, over tiny islands of disparity, which is `unit` / depth [H, W]."""
+    steps = 4  # to a pixel. Past 15 bits they wrap round, which only cuts a surface along one contour.
+    disparity = np.divide(np.float32(steps * unit), depth, out=np.zeros_like(depth), where=confidence > 0)
+    levels = (disparity.astype(np.int32) % 0x7FFF + 1).astype(np.int16) * (confidence > 0)
+    cv2.filterSpeckles(levels, 0, SPECKLE_AREA, steps * SPECKLE_STEP)
+    confidence *= levels > 0
