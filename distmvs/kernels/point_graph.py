@@ -66,7 +66,7 @@ def pooling_kernel(channels: int) -> Kernel:
         total = multiply(centre, ZERO)
         for k in range(graph.shape[1]):
             edge = subtract(load(theirs, graph[point, k]), centre)
-            total = add(total, where_positive(edge, edge))
+            total = add(total, where_positive(edge, edge))  # type: ignore[call-arg]
         store(out, point, multiply(total, ONE / f32(graph.shape[1])))
 
     body.__name__ = f"pooling_{channels}"
@@ -84,7 +84,7 @@ def pooling_backward_kernel(channels: int) -> Kernel:
             total = multiply(centre, ZERO)
             for k in range(graph.shape[1]):
                 other = graph[point, k]
-                share = where_positive(slope, subtract(load(theirs, other), centre))
+                share: Any = where_positive(slope, subtract(load(theirs, other), centre))  # type: ignore[call-arg]
                 store(gradients[1], other, add(load(gradients[1], other), share))
                 total = subtract(total, share)
             store(gradients[0], point, total)

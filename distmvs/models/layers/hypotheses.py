@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -15,12 +16,13 @@ from distmvs.models.layers.precision import full_precision
 from distmvs.models.layers.rig import Rig
 from distmvs.models.network import Batch
 
+MOST_PLANES = 1024
 _FEWEST_PLANES = 9
 _TRAINING_JITTER = 0.35  # of the logarithm of the spacing
 
 
 class Planes(Section):
-    count: int = Field(128, ge=_FEWEST_PLANES, le=1024)
+    count: int = Field(128, ge=_FEWEST_PLANES, le=MOST_PLANES)
     """How many planes span the depth range; with `disparity`, the most."""
 
     disparity: float | None = Field(1.0, gt=0)
@@ -100,7 +102,7 @@ def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
     return torch.where(mask, values, 0).sum() / mask.sum().clamp(min=1)
 
 
-def enlarge(index: Tensor, size: tuple[int, int], edge: float) -> Tensor:
+def enlarge(index: Tensor, size: Sequence[int], edge: float) -> Tensor:
     """[B, h, w] to `size`: bilinear, but nearest where that differs by more than `edge`, to keep surfaces apart."""
     smooth, nearest = (F.interpolate(index[:, None], size, mode=mode)[:, 0] for mode in ("bilinear", "nearest-exact"))
     return torch.where((smooth - nearest).abs() > edge, nearest, smooth)

@@ -42,6 +42,9 @@ class Architecture(Section):
     warm_up: float = Field(0.05, ge=0, lt=1)
     """The share of the training that fits the coarse volume alone."""
 
+    foreign_starts: float = Field(0.15, ge=0, le=1)
+    """How often an iteration trains on noisy true depth, which prepares it for other models' maps."""
+
     neighbours: int = Field(11, ge=1)
     radius: int = Field(1, ge=1, le=3)
     """Neighbours are sought within so many trials, rows and columns."""
@@ -77,6 +80,7 @@ PAPER = Architecture(
     training_planes=Planes(count=48, disparity=None),
     training_iterations=(Iteration(8, 0.75), Iteration(4, 0.375)),
     warm_up=0.25,
+    foreign_starts=0,
     neighbours=16,
     radius=2,
     edge_widths=(32, 32, 64),

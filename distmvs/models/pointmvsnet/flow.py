@@ -95,7 +95,10 @@ class PointFlow(nn.Module):
         own = steps[:, REACH, None]
         bump = unevenness(own[:, 0], _EVEN_SIDE)[:, None]
         offsets = torch.stack([steps - own, steps - own + bump.clamp(-REACH, REACH)], -1) / REACH
-        return torch.stack([x, y, steps * _STEP_LENGTH], -1), offsets
+        z = (
+            steps * (64 * _STEP_LENGTH)
+        ).round() / 64  # so that rounding noise does not decide between equal neighbours
+        return torch.stack([x, y, z], -1), offsets
 
 
 def _dense(inputs: int, outputs: int, batch_norm: bool) -> nn.Sequential:

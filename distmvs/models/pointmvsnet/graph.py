@@ -80,7 +80,7 @@ class EdgeConv(nn.Module):
             edges = torch.cat([own[:, None].expand_as(edges), edges], 2) if self.centre else edges
             return norm(edges.flatten(0, 1)).relu().view_as(edges).mean(1)
         if norm is not None:
-            scale = norm.weight * (norm.running_var + norm.eps).rsqrt()  # type: ignore[operator]
+            scale = norm.weight * torch.rsqrt(norm.running_var + norm.eps)  # type: ignore[operator, arg-type]
             shift = norm.bias - norm.running_mean * scale  # type: ignore[operator]
             centre = own * scale[: self.width] + shift[: self.width]
             own, theirs = own * scale[-self.width :], theirs * scale[-self.width :] + shift[-self.width :]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -14,7 +14,17 @@ from distmvs.config.section import Section
 from distmvs.geometry import Window, split_into_tiles
 from distmvs.kernels.device import Device
 from distmvs.models.layers.depth_maps import subsample
-from distmvs.models.layers.hypotheses import Ladder, channel_mean, enlarge, masked_mean, peak, plane_loss, some_sources
+from distmvs.models.layers.hypotheses import (
+    MOST_PLANES,
+    Ladder,
+    Planes,
+    channel_mean,
+    enlarge,
+    masked_mean,
+    peak,
+    plane_loss,
+    some_sources,
+)
 from distmvs.models.layers.rig import Rig
 from distmvs.models.layers.unet3d import UNet3d
 from distmvs.models.network import Batch, Features, Network, Prediction, Recipe
@@ -28,9 +38,7 @@ from distmvs.models.pointmvsnet.settings import Region, Settings
 _TILE = 128  # PointFlow runs on so many pixels a side at a time, which bounds its memory and stays in cache
 
 
-class Estimate(NamedTuple):
-    index: Tensor  # [B, H, W] on the ladder
-    confidence: Tensor  # [B, H, W]
+Estimate = tuple[Tensor, Tensor]  # the index on the ladder and the confidence, both [B, H, W]
 
 
 class PointMVSNet(Network):
@@ -61,7 +69,7 @@ class PointMVSNet(Network):
         volume = self.mismatch([view[0] for view in views], rig.warps(a.coarse_stride), planes, device)
         cost = self.unet(volume).float()
         logits = -(cost + FIRST_GAIN * self.gain * channel_mean(volume)) if a.quick_start else -cost
-        return logits, Estimate(*(peak(logits.detach(), reach=1) if a.sub_plane else expectation(logits)))
+        return logits, peak(logits.detach(), reach=1) if a.sub_plane else expectation(logits)
 
     def estimates(
         self,
@@ -77,7 +85,13 @@ class PointMVSNet(Network):
         From the first depth, `focus` says which region gets the iterations that are finer than the coarse volume.
         """
         a = self.architecture
-        ladder = Ladder.of(rig, a.planes, a.coarse_stride)
+        # Without a volume, nothing limits the number of planes, so steps keep the size that they had in training.
+        planes = (
+            a.planes
+            if start is None or a.planes.disparity is None
+            else Planes(count=MOST_PLANES, disparity=a.planes.disparity)
+        )
+        ladder = Ladder.of(rig, planes, a.coarse_stride)
         count = len(a.iterations) if settings.iterations is None else settings.iterations
         schedule = [a.iterations[min(i, len(a.iterations) - 1)] for i in range(count)]
         if start is None:
@@ -130,8 +144,10 @@ class PointMVSNet(Network):
             field = self._field(views, rig, ladder, iteration, frame)
             height, width = field.rays.shape[2:]
             index = self._resized(index, (height, width), iteration)
-            logits = self.flow(index, field, Window(0, 0, width, height))
             truth = subsample(batch.depth, iteration.stride)
+            if torch.rand(()) < a.foreign_starts:
+                index = torch.where(truth > 0, ladder.index(truth) + iteration.step * _noise_like(index), index)
+            logits = self.flow(index, field, Window(0, 0, width, height))
             position = (ladder.index(truth) - index) / iteration.step + REACH
             losses[f"flow {number}"] = self._stage_loss(logits, position, truth > 0)
             index = index + iteration.step * (expectation(logits)[0] - REACH)
@@ -172,13 +188,20 @@ class PointMVSNet(Network):
             logits = self.flow(index, field, read, device)[:, :, *tile.relative_to(read).slices]
             position, confidence[:, *tile.slices] = expectation(logits)
             moved[:, *tile.slices] += field.step * (position - REACH)
-        return Estimate(moved, confidence)
+        return moved, confidence
 
     @classmethod
     def from_authors(cls, tensors: Mapping[str, Tensor], file: object) -> PointMVSNet:
         network = cls(PAPER)
         load_authors(network, tensors, file)
         return network.eval()
+
+
+def _noise_like(index: Tensor) -> Tensor:
+    """[B, H, W] of a random strength up to about 1: some of it from pixel to pixel, and some in patches."""
+    patches = enlarge(torch.randn_like(index[:, ::8, ::8]), index.shape[1:], edge=math.inf)
+    grain, blotch = torch.rand(2, len(index), 1, 1, device=index.device)
+    return grain * torch.randn_like(index) + 1.5 * blotch * patches
 
 
 def _frame(depth: Tensor, rig: Rig) -> tuple[Tensor, Tensor]:

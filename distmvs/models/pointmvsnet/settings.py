@@ -16,7 +16,7 @@ Region = tuple[float, float, float, float]  # left, top, right, bottom, as share
 
 class Settings(NetworkSettings):
     max_megapixels: float = Field(0.45, gt=0)
-    """Larger photos are reduced to this. With the shipped weights it is also the size of the network's map."""
+    """Larger photos are reduced to this, which is the size of the shipped network's map. With `start_from`, 3."""
 
     iterations: int | None = Field(None, ge=0, le=16)
     """How many PointFlow iterations run; any past the third repeat it. Without it, three."""
@@ -38,6 +38,11 @@ class Settings(NetworkSettings):
 
     batch_statistics: bool = False
     """Batch norm uses the statistics of what it is given, as the authors do at inference, and not those of training."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _keep_the_first_maps_detail(cls, values: Any) -> Any:
+        return {"max_megapixels": 3.0} | values if isinstance(values, dict) and values.get("start_from") else values
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple
+from dataclasses import dataclass
+from typing import Any, ClassVar, cast
 
 import torch
 from torch import Tensor, nn
@@ -34,8 +35,11 @@ from distmvs.models.transmvsnet.stage import Stage
 from distmvs.models.transmvsnet.transformer import AttentionLayer, MatchingTransformer
 from distmvs.models.weights import load_renamed
 
+_EVEN_SIDE = 7  # of the square whose mean depth counts as the smooth surface
 
-class StageResult(NamedTuple):
+
+@dataclass(frozen=True, eq=False)
+class StageResult:
     """Positions are indices on the ladder of first-stage planes."""
 
     logits: Tensor  # [B, D, H, W]
@@ -79,21 +83,17 @@ class TransMVSNet(Network):
         views = self.matching_features(reference, sources)
         results: list[StageResult] = []
         weights: list[Tensor] = []
-        for level, (stage, (count, spacing)) in enumerate(
-            zip(self.stages, ((ladder.count, 1.0), *a.windows), strict=True)
-        ):
-            maps = [view[level] for view in views]
+        for level, (count, spacing) in enumerate(((ladder.count, 1.0), *a.windows)):
+            stage, maps = cast(Stage, self.stages[level]), [view[level] for view in views]
             steps = torch.arange(count, device=maps[0].device)[:, None, None]
             if results:
                 centre = enlarge(results[-1].index, maps[0].shape[2:], 2 * spacing if a.sub_plane else math.inf)
                 first = centre - spacing * (count - 1) / 2
-                offsets = ((steps - (count - 1) / 2 + unevenness(centre, 7)[:, None] / spacing) / 3).clamp(-2, 2)
+                offsets = steps - (count - 1) / 2 + unevenness(centre, _EVEN_SIDE)[:, None] / spacing
             else:
                 first, offsets = ladder.planes()[:, 0], torch.zeros_like(ladder.planes())
-            hypotheses = first[:, None] + spacing * steps
-            volume, weights = stage.merge(
-                maps, self._warps(rig, level), ladder.inverse_depth(hypotheses), weights, device
-            )
+            hypotheses = ladder.inverse_depth(first[:, None] + spacing * steps)
+            volume, weights = stage.merge(maps, self._warps(rig, level), hypotheses, weights, device)
             logits = stage(volume, maps[0], offsets)
             position, confidence = peak(logits.detach(), reach=int(a.sub_plane))
             results.append(StageResult(logits, first, spacing, first + spacing * position, confidence))
@@ -119,7 +119,7 @@ class TransMVSNet(Network):
             losses[f"stage {number}"] = 2 * plane_loss(result.logits, position, known, a.sub_plane, a.focal_gamma)
         error = (results[-1].index - ladder.index(batch.depth)).abs() / results[-1].spacing
         return {
-            "loss": sum(losses.values()),
+            "loss": torch.stack(list(losses.values())).sum(),
             **losses,
             "within a step": masked_mean((error < 1).float(), batch.depth > 0),
         }

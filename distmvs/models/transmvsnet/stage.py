@@ -58,7 +58,7 @@ class Stage(nn.Module):
         inputs = volume
         if self.guide is not None:
             context = self.guide(reference)[:, :, None].expand(-1, -1, *volume.shape[2:])
-            parts = volume, context, offsets[:, None].expand_as(volume[:, :1])
+            parts = volume, context, (offsets[:, None] / 3).clamp(-2, 2).expand_as(volume[:, :1])
             inputs = torch.cat([part.movedim(1, -1).to(context.dtype) for part in parts], -1).movedim(-1, 1)
         logits = self.unet(inputs.contiguous(memory_format=torch.channels_last_3d)).float()
         return logits if self.gain is None else logits + _FIRST_GAIN * self.gain * channel_mean(volume)

@@ -109,7 +109,7 @@ def test_every_parameter_then_gets_a_sane_gradient(make_batch, preset):
 
 def mean_error(depth, batch):
     found = torch.nn.functional.interpolate(depth[None], batch.depth.shape[1:], mode="nearest-exact")[0]
-    return (found - batch.depth)[batch.depth > 0].abs().mean()
+    return (1 / found - 1 / batch.depth)[batch.depth > 0].abs().mean()
 
 
 def test_each_iteration_lowers_the_mean_error(trained, make_batch):
