@@ -1,6 +1,5 @@
 """Sparse points for views that have none, from their photos and poses. Each view meets only a few nearby ones."""
 
-import os
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.spatial import KDTree
 
+from distmvs.cores import usable_cores
 from distmvs.geometry import DepthRange
 from distmvs.planning.features import Features, Matches, find_features, match, triangulate
 from distmvs.planning.nearby import Nearby
@@ -78,7 +78,7 @@ def survey_batch(surveys: Sequence[Survey]) -> list[Ties]:
 
 
 def _in_threads(function: Callable[[Any], Any], batches: Sequence[Any]) -> Iterable[Any]:
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+    with ThreadPoolExecutor(min(usable_cores(), 8)) as pool:
         yield from pool.map(function, batches)
 
 

@@ -1,7 +1,6 @@
 """distmvs plan"""
 
 import json
-import os
 
 from distmvs.cli import options
 
@@ -22,6 +21,7 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Check the input; print the models, work, bytes and time to expect."""
+    from distmvs.cores import usable_cores
     from distmvs.location import Location
     from distmvs.planning.description import as_text, describe, describe_photos
     from distmvs.planning.plan import make_plan
@@ -30,7 +30,7 @@ def command(
 
     given = options.scene_options(images, masks, crs, views, box, polygon, strict)
     config = options.build_config(config_file, assignments, given | {"model": model, "max_size": max_size})
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = usable_cores()
     if find_project(Location.of(scene)):
         found = read_scene(scene, config.scene)
         description = describe(found, make_plan(found, config), config, cores)

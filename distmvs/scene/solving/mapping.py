@@ -1,7 +1,6 @@
 """Structure from motion with pycolmap, on grey copies of the photos."""
 
 import io
-import os
 import sys
 from collections import defaultdict
 from collections.abc import Hashable
@@ -15,6 +14,7 @@ from PIL import Image
 from PIL.ExifTags import IFD
 from PIL.ExifTags import Base as Tag
 
+from distmvs.cores import usable_cores
 from distmvs.errors import InputError, PhotoError
 from distmvs.geometry import Camera
 from distmvs.scene.decoding import opened, reading_photo
@@ -54,7 +54,7 @@ def solve(photo_set: PhotoSet, scratch: Path) -> Solution:
     import pycolmap
 
     pycolmap.logging.logtostderr, pycolmap.logging.minloglevel = True, int(pycolmap.logging.Level.FATAL)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = usable_cores()
     threads, database = min(cores, MAX_THREADS), scratch / "database.db"
     for folder in ("images", "masks", "models", "model"):
         (scratch / folder).mkdir()
