@@ -18,10 +18,11 @@ from distmvs.runtime.queues import Territories
 from distmvs.runtime.steps import DEPTH_STAGES, LARGE_PIXELS, Outcome, Stage, WorkerCrash
 from distmvs.store.layout import DamagedObject
 
-TICK_SECONDS = 0.25
 IDLE_SECONDS = 30.0  # after which a worker above the minimum is released
 WORK_PER_NEW_WORKER = 120.0  # seconds; a machine takes about as long to arrive
 COMPILE_SECONDS = 600.0  # allowed on top for a worker's first step of each stage
+WORTH_TAKING_OVER = 8  # steps in a queue; for fewer, an idle worker would mostly fetch what the other has cached
+ENDGAME_STEPS = 16  # per worker; with fewer left, any step is worth taking over
 HOPELESS_FAILURES = 8  # views that fail in a stage which has never succeeded
 
 
@@ -43,9 +44,15 @@ class Scheduler:
     """
 
     def __init__(
-        self, pool: Pool, config: Config, progress: Progress, clock: Callable[[], float] = time.monotonic
+        self,
+        pool: Pool,
+        config: Config,
+        progress: Progress,
+        clock: Callable[[], float] = time.monotonic,
+        tick_seconds: float = 0.25,
     ) -> None:
         self._pool, self._config, self._progress, self._clock = pool, config, progress, clock
+        self._tick_seconds = tick_seconds
         self._members: dict[int, _Member] = {}
         self._strikes: Counter[str] = Counter()  # by path; present for every suspect
         self._remakes: Counter[str] = Counter()
@@ -71,10 +78,10 @@ class Scheduler:
             if not any(map(self._at_hand, Role)):
                 return self._failed
             if self._clock() >= next_tick:
-                next_tick = self._clock() + TICK_SECONDS
+                next_tick = self._clock() + self._tick_seconds
                 self._tick()
                 on_tick(graph)
-            for event in self._pool.events(TICK_SECONDS):
+            for event in self._pool.events(self._tick_seconds):
                 self._handle(event)
 
     def _role(self, node: Node) -> Role:
@@ -102,26 +109,33 @@ class Scheduler:
     def _dispatch(self, role: Role) -> None:
         """Round by round, so that every worker gets a first step before any gets a second."""
         queue, suspects, with_room = self._queues[role], self._suspects[role], self._with_room[role]
-        while with_room and (queue or suspects):
-            level = min(len(self._members[worker].calls) for worker in with_room)
-            workers = [worker for worker in with_room if len(self._members[worker].calls) == level]
-            progressed = False
+        if not (with_room and (queue or suspects)):
+            return
+        least = 1 if self._steps_left(role) < ENDGAME_STEPS * self._sizes[role] else WORTH_TAKING_OVER
+        can_take_over, level = True, 0
+        while (queue or suspects) and (busier := [w for w in with_room if len(self._members[w].calls) >= level]):
+            workers = [worker for worker in busier if len(self._members[worker].calls) == level]
             for worker in sorted(workers, key=lambda worker: not queue.has_own(worker)):
-                member = self._members[worker]
+                if suspects:
+                    self._assign(worker, suspects.popleft())
                 # Near the end, a step that would only wait for a lane is left for whoever is free first.
-                if not suspects and len(queue) < (1 if level < member.shape.lanes else self._sizes[role]):
-                    continue
-                node, progressed = suspects.popleft() if suspects else queue.pop(worker), True
-                if node.superseded:
-                    continue
-                self._in_flight[role] += 1
-                if self._needs_worker_to_itself(node):
-                    member.next_alone = node
-                else:
-                    self._send(worker, node)
-                self._update_room(worker)
-            if not progressed:
-                return
+                elif len(queue) >= (
+                    self._sizes[role] if least == 1 and level >= self._members[worker].shape.lanes else 1
+                ):
+                    if queue.has_own(worker) or (can_take_over := can_take_over and queue.take_over(worker, least)):
+                        self._assign(worker, queue.pop(worker))
+            level += 1
+
+    def _assign(self, worker: int, node: Node) -> None:
+        member = self._members[worker]
+        if node.superseded:
+            return
+        self._in_flight[self._role_served(member)] += 1
+        if self._needs_worker_to_itself(node):
+            member.next_alone = node
+        else:
+            self._send(worker, node)
+        self._update_room(worker)
 
     def _needs_worker_to_itself(self, node: Node) -> bool:
         is_large = node.stage is not Stage.REDUCE and self._graph.recipes.pixels[node.position] >= LARGE_PIXELS
@@ -265,17 +279,23 @@ class Scheduler:
     def _subject(self, node: Node) -> str:
         return node.path if node.stage is Stage.REDUCE else self._graph.recipes.tasks[node.position].name
 
-    def _demand(self, role: Role) -> Demand:
+    def _stages(self, role: Role) -> list[Stage]:
         if self._pool.uses_gpus:
-            stages = [stage for stage in Stage if (stage in DEPTH_STAGES) == (role is Role.GPU)]
-        else:
-            stages = list(Stage) if role is Role.CPU else []
-        counts, settings = self._graph.counts, self._config.runtime
-        steps = max(sum(counts.needed[stage] - counts.stored[stage] for stage in stages), self._at_hand(role))
+            return [stage for stage in Stage if (stage in DEPTH_STAGES) == (role is Role.GPU)]
+        return list(Stage) if role is Role.CPU else []
+
+    def _steps_left(self, role: Role) -> int:
+        counts = self._graph.counts
+        return max(
+            sum(counts.needed[stage] - counts.stored[stage] for stage in self._stages(role)), self._at_hand(role)
+        )
+
+    def _demand(self, role: Role) -> Demand:
+        steps, settings = self._steps_left(role), self._config.runtime
         if not steps:
             return Demand(0, 0)
         most = settings.max_actors or steps
-        ahead = math.ceil(self._progress.work_left(stages) / WORK_PER_NEW_WORKER)
+        ahead = math.ceil(self._progress.work_left(self._stages(role)) / WORK_PER_NEW_WORKER)
         if role is Role.CPU and self._pool.uses_gpus:  # fusion need only keep pace with depth
             ahead = min(ahead, self._at_hand(role))
         now, ahead = (max(min(wanted, most), settings.min_actors) for wanted in (self._at_hand(role), ahead))

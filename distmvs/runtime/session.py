@@ -32,6 +32,7 @@ _OBJECT_STORE_BYTES = 128 << 20  # pixels and points travel through the run's st
 _IDLE_AGENT = "/bin/sh -c 'exec cat'"
 _LEAN = {
     "RAY_enable_metrics_collection": "0",
+    "RAY_worker_niceness": "0",  # workers keep the priority that the run was started with
     "RAY_event_stats": "0",
     "RAY_task_events_report_interval_ms": "0",
     "RAY_enable_worker_prestart": "0",

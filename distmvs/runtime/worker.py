@@ -100,7 +100,8 @@ class Worker:
         except OSError as error:
             cause = f"cannot be written ({error.strerror or error})"
             raise StorageError(self.out / step.path, cause, "Check that every node may write there") from error
-        if isinstance(step, Estimate | Refine) and isinstance(data, bytes):
+        will_read_it = isinstance(step, Estimate) or (isinstance(step, Refine) and not self.shape.gpus)
+        if will_read_it and isinstance(data, bytes):
             self.inputs.keep(step.path, data)
         return size_of(data), record
 

@@ -117,7 +117,6 @@ def test_a_model_that_returns_noise_is_caught_on_the_first_views(tmp_path, watch
             return DepthMap(depth, normal, rng.random(shape, np.float32), reference.camera)
 
     monkeypatch.setattr(worker.Worker, "_model", lambda self, name: Noise())
-    monkeypatch.setattr("distmvs.runtime.scheduler.TICK_SECONDS", 0.01)
     write_town(tmp_path / "scene", views=100, width=96, height=72, flight="nadir")
     with pytest.raises(distmvs.DistmvsError, match=r"the first \d+ views give no points.*noise"):
         watched(tmp_path / "scene", tmp_path / "out", {"refine.enabled": False, "runtime.give_up_after": 8})

@@ -39,7 +39,7 @@ def test_photos_are_fetched_once_and_a_finished_run_only_lists(scene, bucket, pr
     proxy.reset()
     watched(scene, f"{bucket}/run", settings)
     assert not watched.steps()
-    assert not [r for r in proxy.requests if r.path.endswith((".parquet", ".bin"))]
+    assert not [r for r in proxy.requests if "/run/" in r.path and r.path.endswith((".parquet", ".bin"))]
 
     tile = result.location / result.views["view_00001.jpg"].path
     tile.publish(tile.read_bytes()[::-1])

@@ -1,0 +1,85 @@
+"""Time and memory of 2,000 views against 200, whole and for fusion alone; a second run; and reading a small box."""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+
+import distmvs
+from benchmarks.scale.measuring import show, timed, town
+from distmvs.location import Location
+from tests.rig.workers import FromTruth
+
+
+def measured_run(scene, out, settings):
+    with timed() as figures:
+        result = distmvs.reconstruct(scene, out, settings)
+    summary = result.summary
+    figures |= {"worker_mb": summary["peak_worker_memory"] / 1e6, "points": result.point_count}
+    return result, figures | {"files": len(result.parts), "reduces": summary["made"]["reduce"]}
+
+
+def fusion_from_truth(scene, out):
+    """The first run stores the true maps; the timed one finds them, and has only fusion to do."""
+    stored = {"runtime.in_process": True, "runtime.report": False, "fusion.min_views": 1}
+    distmvs.reconstruct(scene, out, stored, make_worker=partial(FromTruth, town=scene))
+    result, figures = measured_run(scene, out, {})
+    assert not result.summary["made"]["refine"]
+    return figures
+
+
+def bytes_read_for_a_box(result, share=0.01, boxes=9):
+    """The largest share of the points' bytes that any of some boxes costs, manifest and indexes included."""
+    xy = np.stack([column.to_numpy() for column in result.points(columns=["x", "y"]).columns], axis=1)
+    costs = []
+    for centre in xy[np.random.default_rng(0).choice(len(xy), boxes)]:
+        reach, fetched = np.quantile(np.abs(xy - centre).max(axis=1), share), []
+
+        def counted(read, fetched=fetched):
+            return lambda *arguments: (data := read(*arguments), fetched.append(len(data)))[0]
+
+        with (
+            mock.patch.object(Location, "read_bytes", counted(Location.read_bytes)),
+            mock.patch.object(Location, "read_range", counted(Location.read_range)),
+        ):
+            distmvs.open_result(result.location).points(bbox=(*(centre - reach), *(centre + reach)))
+        costs.append(sum(fetched) / result.summary["bytes"]["points"])
+    return {"mean_share_of_bytes": float(np.mean(costs)), "largest": max(costs)}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="for the scenes, which are kept")
+    parser.add_argument("--views", type=int, nargs=2, default=[200, 2000])
+    parser.add_argument("--size", type=int, nargs=2, default=[128, 96])
+    arguments = parser.parse_args()
+    whole, fusion = [], []
+    for views in arguments.views:
+        scene = town(arguments.folder, views, *arguments.size)
+        with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
+            result, figures = measured_run(scene, f"{folder}/whole", {})
+            whole.append(figures)
+            show(f"{views} views", **figures)
+            with timed() as again:
+                subprocess.run(
+                    [sys.executable, "-m", "distmvs", "run", scene, f"{folder}/whole"], check=True, capture_output=True
+                )
+            show(
+                f"{views} views again",
+                **again,
+                steps=sum(distmvs.open_result(result.location).summary["made"].values()),
+            )
+            show(f"{views} views, a box with 1% of the points", **bytes_read_for_a_box(result))
+            fusion.append(fusion_from_truth(scene, f"{folder}/fusion"))
+            show(f"{views} views, fusion alone", **fusion[-1])
+    for title, (small, large) in (("ratios", whole), ("ratios of fusion alone", fusion)):
+        show(title, **{name: large[name] / small[name] for name in ("seconds", "cpu_seconds", "worker_mb")})
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,44 @@
+"""A run on S3 with 50 ms added to each request, against local disk; and how often each photo is fetched."""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+import distmvs
+from benchmarks.scale.measuring import show, timed, town
+from tests.rig import s3
+from tests.rig.results import same_points
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="for the scene, which is kept")
+    parser.add_argument("--views", type=int, default=48)
+    parser.add_argument("--size", type=int, nargs=2, default=[1024, 768])
+    arguments = parser.parse_args()
+    scene = town(arguments.folder, arguments.views, *arguments.size)
+    with tempfile.TemporaryDirectory(dir=arguments.folder) as folder, s3.s3_server(folder) as proxy:
+        with timed() as local:
+            on_disk = distmvs.reconstruct(scene, f"{folder}/out")
+        show("local disk", **local)
+        bucket = s3.new_bucket()
+        s3.upload_scene(scene, f"{bucket}/scene")
+        proxy.reset(delay=0.05)
+        with timed() as remote:
+            in_bucket = distmvs.reconstruct(f"{bucket}/scene", f"{bucket}/run")
+        requests = proxy.requests
+        photos = [request for request in requests if request.method == "GET" and request.path.endswith(".jpg")]
+        proxy.reset()
+        show(
+            "S3, with the server and the proxy on the same cores",
+            **remote,
+            ratio=remote["seconds"] / local["seconds"],
+            requests=len(requests),
+            fetches_per_photo=len(photos) / arguments.views,
+            photo_bytes_ratio=sum(r.received for r in photos) / sum(p.stat().st_size for p in scene.glob("images/*")),
+            same_points=same_points(in_bucket, on_disk),
+        )
+
+
+if __name__ == "__main__":
+    main()

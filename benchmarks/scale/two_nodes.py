@@ -1,0 +1,33 @@
+"""Two Ray nodes, each pinned to one core, against one such node."""
+
+import argparse
+import os
+import tempfile
+from pathlib import Path
+
+import distmvs
+from benchmarks.scale.measuring import show, timed, town
+from tests.rig.nodes import local_nodes
+from tests.rig.results import same_points
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="for the scene, which is kept")
+    parser.add_argument("--views", type=int, default=48)
+    parser.add_argument("--size", type=int, nargs=2, default=[1024, 768])
+    arguments = parser.parse_args()
+    scene = town(arguments.folder, arguments.views, *arguments.size)
+    results, seconds = [], []
+    with tempfile.TemporaryDirectory(dir=arguments.folder) as folder, local_nodes() as nodes:
+        for count, core in enumerate(sorted(os.sched_getaffinity(0))[:2], 1):
+            nodes.add(cpus=1, core=core)
+            with timed() as figures:
+                results.append(distmvs.reconstruct(scene, f"{folder}/{count}", {"runtime.address": nodes.address}))
+            seconds.append(figures["seconds"])
+            show(f"{count} nodes", **figures)
+        show("two against one", speed_up=seconds[0] / seconds[1], same_points=same_points(*results))
+
+
+if __name__ == "__main__":
+    main()
