@@ -17,6 +17,9 @@ class Settings(NetworkSettings):
     max_planes: int = Field(384, ge=8, le=1024)
     """Bounds the time that a very wide depth range takes."""
 
+    full_size_megapixels: float = Field(0.6, ge=0)
+    """Photos up to this size get a map of their own size, at about three times the cost. Others get half of it."""
+
     refine: bool = True
     """Polish the network's map by the paper's variational refinement. `refine.enabled=false` turns it off too."""
 

@@ -14,8 +14,7 @@ from torch.nn import functional as F
 from distmvs.config.section import Section
 from distmvs.kernels.device import Device
 from distmvs.models.layers.depth_maps import subsample
-from distmvs.models.layers.hypotheses import Ladder, Planes, enlarge, plane_loss
-from distmvs.models.layers.pyramid import halved
+from distmvs.models.layers.hypotheses import Ladder, Planes, plane_loss
 from distmvs.models.layers.rig import Rig
 from distmvs.models.network import Batch, Features, Network, Prediction, Recipe
 from distmvs.models.rmvsnet import Settings, finishing
@@ -23,7 +22,7 @@ from distmvs.models.rmvsnet.authors import load_authors
 from distmvs.models.rmvsnet.compact import CompactFeatures, CompactMaps, CompactRegulariser
 from distmvs.models.rmvsnet.matching import Matcher
 from distmvs.models.rmvsnet.paper import PaperFeatures, PaperRegulariser
-from distmvs.models.rmvsnet.variational import Energy
+from distmvs.models.rmvsnet.variational import refined
 from distmvs.models.rmvsnet.winner import RunningWinner
 
 STRIDE = 4  # of the sweep
@@ -68,9 +67,8 @@ class RMVSNet(Network):
             self.rematch = finishing.Rematch()
 
     def features(self, images: Tensor) -> Features:
-        """The extractor's maps, then the grey photo at half size."""
-        grey = halved(images[:, :1] + images[:, 1:2] + images[:, 2:]) / 3
-        return *self.extractor(images), grey.clamp(min=1e-3)
+        """The extractor's maps, then the photo itself."""
+        return *self.extractor(images), (images * 255).round_().byte()
 
     def infer(
         self, reference: Features, sources: Sequence[Features], rig: Rig, settings: Settings, device: Device
@@ -78,14 +76,16 @@ class RMVSNet(Network):
         ladder = choose_planes(rig, settings)
         at_once = 2 * max(_CELLS_AT_ONCE * STRIDE**2 // (2 * rig.width * rig.height), 1)
         index, confidence = self._winner(self.sweep(reference, sources, rig, ladder, device, at_once), rig)
+        photos = [view[-1] for view in (reference, *sources)]
         if self.compact and self.architecture.finished:
-            *_, final = self._finish(reference, sources, rig, ladder, device, index, confidence)
+            _, rematched, final = self._finish(reference, sources, rig, ladder, device, index, confidence)
+            if rig.width * rig.height <= settings.full_size_megapixels * 1e6:
+                ladder = replace(ladder, step=ladder.step / 2, last=ladder.last * 2)
+                final = self._to_full_size(photos, rig, ladder, device, rematched, final)
             index, confidence = final.position, final.confidence_logit.sigmoid()
         if settings.refine:
-            size = (rig.height // 2, rig.width // 2)
-            energy = Energy(reference[-1], [source[-1] for source in sources], rig.warps(2), ladder, device)
-            index = energy.minimise(enlarge(index, size, edge=0.5), settings.refine_steps)
-            confidence = F.interpolate(confidence[None], size)[0]
+            index = refined(index, photos, rig, ladder, settings.refine_steps, device)
+            confidence = F.interpolate(confidence[None], index.shape[1:])[0]
         return Prediction(ladder.depth(index), confidence)
 
     def loss(self, batch: Batch, step: int, progress: float) -> dict[str, Tensor]:
@@ -93,7 +93,8 @@ class RMVSNet(Network):
         rig, count = batch.rig, self.architecture.training_planes or _planes_for_training(batch.rig)
         ladder = _fixed_planes(rig, count, inverse=self.architecture.spacing == "inverse")
         if self.compact:
-            used = int(torch.randint(batch.sources.shape[1], ())) + 1
+            given = batch.sources.shape[1]
+            used = min(int(torch.randint(given + 1, ())) + 1, given)
             stacked = self.extractor(batch.sources[:, :used].transpose(0, 1).flatten(0, 1), with_context=False)
             reference = self.extractor(batch.reference)
             sources: Sequence[Features] = list(zip(*(level.chunk(used) for level in stacked), strict=True))
@@ -162,6 +163,25 @@ class RMVSNet(Network):
             rematched,
             self.fine_completion(half, own.half_context, rematched.position, rematched.probability),
         )
+
+    def _to_full_size(
+        self,
+        photos: Sequence[Tensor],
+        rig: Rig,
+        ladder: Ladder,
+        device: Device,
+        rematched: finishing.Rematched,
+        final: finishing.Completed,
+    ) -> finishing.Completed:
+        """The last two stages again, on photos of twice the size. `ladder` has twice the planes of their results'."""
+        own, *others = (
+            self.extractor(F.interpolate(photo / 255, scale_factor=2, mode="bicubic"), with_context=not view)
+            for view, photo in enumerate(photos)
+        )
+        matcher = Matcher(own.half, [other.half for other in others], rig.warps(), ladder, device)
+        start = final._replace(position=2 * final.position)
+        rematched = self.rematch(matcher, own.half_context, start, 2 * rematched.position)
+        return self.fine_completion(matcher, own.half_context, rematched.position, rematched.probability)
 
 
 def choose_planes(rig: Rig, settings: Settings) -> Ladder:

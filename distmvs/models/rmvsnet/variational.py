@@ -12,7 +12,9 @@ from torch.nn import functional as F
 
 from distmvs.kernels.device import Device
 from distmvs.models.layers.cost_volume import correlation
-from distmvs.models.layers.hypotheses import Ladder
+from distmvs.models.layers.hypotheses import Ladder, enlarge
+from distmvs.models.layers.pyramid import halved
+from distmvs.models.layers.rig import Rig
 
 WINDOW = 5
 SMOOTHNESS = 1.0
@@ -23,6 +25,15 @@ _NOISE = 1e-5  # variance of grey values in [0, 1] below which a window says lit
 _PROBE = 0.1  # planes, for the derivative of a warped source
 _DAMPING = 2.0
 _STEP_DECAY = 0.9
+
+
+def refined(index: Tensor, photos: Sequence[Tensor], rig: Rig, ladder: Ladder, steps: int, device: Device) -> Tensor:
+    """A map [1, h, w] refined at half the size of the uint8 photos, or at their size if it has that already."""
+    stride = 1 if index.shape[-1] == rig.width else 2
+    greys = [((photo[:, :1] + 1.0 + photo[:, 1:2] + photo[:, 2:]) / 766) for photo in photos]
+    reference, *sources = greys if stride == 1 else map(halved, greys)
+    start = enlarge(index, (rig.height // stride, rig.width // stride), edge=0.5)
+    return Energy(reference, sources, rig.warps(stride), ladder, device).minimise(start, steps)
 
 
 @dataclass(frozen=True, eq=False)
