@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import asdict
 from datetime import timedelta
 from typing import Any
@@ -86,9 +87,11 @@ def as_text(description: dict[str, Any]) -> str:
         facts |= {"CRS": parse_crs(description["crs"], "the CRS").name, "Heights": description["heights"]}
     lines = [*_task_table(description["tasks"]), ""] if description["tasks"] else []
     lines += [f"{label + ':':9}{fact}" for label, fact in facts.items()]
-    lines += [f"Note: {note}." for note in description["notes"]]
-    lines += [f"Left out: {name}: {reason}." for name, reason in description["left_out"].items()]
-    return "\n".join(lines)
+    return "\n".join(lines + remarks(description["notes"], description["left_out"]))
+
+
+def remarks(notes: Sequence[str], left_out: dict[str, str]) -> list[str]:
+    return [f"Note: {note}." for note in notes] + [f"Left out: {name}: {why}." for name, why in left_out.items()]
 
 
 def _task_table(tasks: list[dict[str, Any]]) -> list[str]:

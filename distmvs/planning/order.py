@@ -1,7 +1,10 @@
 """An order of work in which views that share photos follow each other."""
 
-import heapq
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse import csgraph
 
 from distmvs.planning.task import ViewTask
 
@@ -9,33 +12,37 @@ PATCH_SIZE = 24  # views; about as many photos as an actor's cache holds
 
 
 def in_work_order(tasks: Sequence[ViewTask]) -> tuple[ViewTask, ...]:
-    """Compact patches of the view graph, each begun at the oldest part of the edge of those before it.
+    """The graph of views and sources, halved again and again.
 
-    Within a patch, the next view is the one most linked to it. So photos are reused while they are cached, and a
-    view's sources get their first maps soon after it does.
+    Any stretch of the order is then a compact area, so an actor reuses the photos that it has fetched, and a view's
+    sources get their first maps soon after it does.
     """
-    by_name = {task.name: task for task in tasks}
-    links: dict[str, list[str]] = {name: [] for name in by_name}
-    for task in tasks:
-        for source in task.sources:
-            if source in links:
-                links[task.name].append(source)
-                links[source].append(task.name)
+    numbers = {task.name: index for index, task in enumerate(tasks)}
+    pairs = [(index, numbers[name]) for index, task in enumerate(tasks) for name in task.sources if name in numbers]
+    links = sparse.csr_array((np.ones(len(pairs)), np.array(pairs, np.int32).reshape(-1, 2).T), shape=(len(tasks),) * 2)
+    return tuple(tasks[index] for index in _ordered(np.arange(len(tasks)), links + links.T))
 
-    done: dict[str, ViewTask] = {}
-    for first in sorted(by_name, key=lambda name: (len(links[name]), name)):  # corners and ends have fewest links
-        edge = [first]
-        for seed in edge:  # grows as patches are made
-            pull: dict[str, int] = {}
-            queue, room = [(0, seed)], PATCH_SIZE
-            while queue and room:
-                name = heapq.heappop(queue)[1]
-                if name in done:
-                    continue
-                done[name], room = by_name[name], room - 1
-                for other in links[name]:
-                    if other not in done:
-                        pull[other] = pull.get(other, 0) + 1
-                        heapq.heappush(queue, (-pull[other], other))
-            edge += [name for name in pull if name not in done]
-    return tuple(done.values())
+
+def _ordered(views: np.ndarray, links: sparse.csr_array) -> Iterator[int]:
+    """`links` [V, V] is among `views` [V]."""
+    if len(views) <= PATCH_SIZE:
+        yield from views.tolist()
+        return
+    count, labels = csgraph.connected_components(links, directed=False)
+    if count > 1:
+        order = np.argsort(labels, kind="stable")
+        parts = np.split(order, np.flatnonzero(np.diff(labels[order])) + 1)
+    else:
+        parts = np.array_split(_from_end_to_end(links), 2)
+    for part in parts:
+        yield from _ordered(views[part], links[part][:, part]) if len(part) > PATCH_SIZE else views[part].tolist()
+
+
+def _from_end_to_end(links: sparse.csr_array) -> np.ndarray:
+    """A connected graph's nodes, along the line between two far ends, from the end nearer to the first node."""
+
+    def hops_from(node: np.integer | int) -> np.ndarray:
+        return csgraph.dijkstra(links, unweighted=True, indices=node)
+
+    from_last = hops_from(hops_from(0).argmax())
+    return np.argsort(hops_from(from_last.argmax()) - from_last, kind="stable")

@@ -1,5 +1,6 @@
 """Sparse points for views that have none, from their photos and poses. Each view meets only a few nearby ones."""
 
+import sys
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -59,6 +60,8 @@ def with_tie_points(
         point_index.append((count + points).astype(np.int32))
         view_index.append(np.array([index, *others], np.int32)[observers])
         count += len(ties.xyz)
+        if (done := len(xyz) - 1) % BATCH == 0:
+            print(f"Finding overlaps: {done:,} of {len(order):,} views", file=sys.stderr, flush=True)
     return replace(scene, points=SparsePoints(*map(np.concatenate, (xyz, point_index, view_index))))
 
 

@@ -141,12 +141,12 @@ def _read_headers(shots: Sequence[Shot], photos: dict[int, File], folder: Locati
     return headers
 
 
-def header_or_problem(file: File) -> Header | str:
+def header_or_problem(file: File, what: str = "the photo") -> Header | str:
     if file.size == 0:
-        return "the photo is an empty file"
+        return f"{what} is an empty file"
     location = file.location
     try:
-        with reading_photo(file.name):
+        with reading_photo(file.name, what):
             size = file.size or location.size()
             with open_binary(location, size, HEADER_BLOCK) as opened:
                 return read_header(opened, size)
@@ -162,6 +162,8 @@ def _make_view(shot: Shot, file: File, header: Header | str | None, mask: File |
         raise _Unusable(f"the photo or its mask is over the limit of {MAX_PHOTO_BYTES >> 30} GB")
     if mask and mask.size == 0:
         raise _Unusable(f"its mask {mask.name} is missing or empty")
+    if mask and isinstance(header, Header) and mask.location.is_local:
+        _check_mask(mask, header)
     if not shot.pose.is_valid:
         raise _Unusable("its pose is not a rotation and a finite translation")
     if isinstance(shot.lens, Lens):
@@ -190,6 +192,14 @@ def _make_view(shot: Shot, file: File, header: Header | str | None, mask: File |
     distorting = None if lens_models.is_pinhole(lens) else lens
     camera = pinhole.posed(*shot.pose)
     return View(file.name, camera, file.location, stamp, distorting, mask.location if mask else None, turns), change
+
+
+def _check_mask(mask: File, photo: Header) -> None:
+    header = header_or_problem(mask, f"its mask {mask.name}")
+    if isinstance(header, str):
+        raise _Unusable(header)
+    if not same_shape(header[:2], photo[:2]):
+        raise _Unusable("its mask is {}x{} pixels, which is not its own shape, {}x{}".format(*header[:2], *photo[:2]))
 
 
 def _check_lens(lens: Lens) -> None:

@@ -213,3 +213,10 @@ def test_masks_outside_the_project_are_not_taken(posed, tmp_path):
     blank_photos(tmp_path / "project", posed.poses, posed.size)
     save_photos(tmp_path / "masks", {"00000000.png": corner_mask()})
     assert read_scene(write_colmap(tmp_path / "project", posed)).views[0].mask is None
+
+
+def test_a_damaged_or_misshapen_mask_leaves_its_view_out(project):
+    save_photos(project / "masks", {"00000000.png": corner_mask().T})
+    (project / "masks/00000001.png").write_text("no image")
+    first, second = read_scene(project).left_out.values()
+    assert "its mask is 240x320" in first and "its mask 00000001.png is damaged" in second

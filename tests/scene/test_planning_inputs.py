@@ -208,6 +208,9 @@ def test_the_plan_command(project):
     assert printed["models"] == {"photometric": 5} and printed["left_out"] == {"00000005.png": "the photo is missing"}
     assert printed["estimate"]["megapixels"] == pytest.approx(5 * 160 * 120 / 1e6)
     assert all(task["reason"] and task["sources"] for task in printed["tasks"])
-    assert "Left out: 00000005.png: the photo is missing." in run("--box", "-5,-5,5,5").stdout
+    text = run("--box", "-5,-5,5,5")
+    assert text.returncode == 3 and "Left out: 00000005.png: the photo is missing." in text.stdout
+    elsewhere = run("--box", "500,0,505,5").stderr
+    assert "Left out: 00000005.png" in elsewhere and "no view looks" in elsewhere
     strict = run("--strict")
     assert strict.returncode == 2 and "00000005.png" in strict.stderr and "Traceback" not in strict.stderr

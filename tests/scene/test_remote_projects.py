@@ -84,6 +84,6 @@ def test_an_s3_bucket_that_fails_now_and_then(folder, posed, bucket, proxy):
     writers.write_colmap_binary(folder, posed.renamed([*list(posed.poses)[:5], "é #5%?.png"]), "sparse/0")
     for path in folder.rglob("*.*"):
         (Location.of(bucket) / str(path.relative_to(folder))).publish(path.read_bytes())
-    proxy.reset(failure_rate=0.1)
+    proxy.reset(failure_rate=0.15, seed=1)
     assert_same(read_scene(bucket), read_scene(folder))
     assert proxy.failures

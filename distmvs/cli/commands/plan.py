@@ -1,8 +1,12 @@
 """distmvs plan"""
 
 import json
+import sys
+
+import typer
 
 from distmvs.cli import options
+from distmvs.errors import ExitCode, InputError
 
 
 def command(
@@ -23,7 +27,7 @@ def command(
     """Check the input; print the models, work, bytes and time to expect."""
     from distmvs.cores import usable_cores
     from distmvs.location import Location
-    from distmvs.planning.description import as_text, describe, describe_photos
+    from distmvs.planning.description import as_text, describe, describe_photos, remarks
     from distmvs.planning.plan import make_plan
     from distmvs.scene.reading import find_project, read_scene
     from distmvs.scene.solving.photo_set import find_photo_set
@@ -33,7 +37,13 @@ def command(
     cores = usable_cores()
     if find_project(Location.of(scene)):
         found = read_scene(scene, config.scene)
-        description = describe(found, make_plan(found, config), config, cores)
+        try:
+            description = describe(found, make_plan(found, config), config, cores)
+        except InputError:
+            print(*remarks(found.notes, found.left_out), sep="\n", file=sys.stderr)
+            raise
     else:
         description = describe_photos(find_photo_set(Location.of(scene), config.scene), config, cores)
     print(json.dumps(description, indent=2) if as_json else as_text(description))
+    if description["left_out"]:
+        raise typer.Exit(ExitCode.VIEWS_LEFT_OUT)
