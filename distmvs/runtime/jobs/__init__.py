@@ -1,0 +1,1 @@
+"""Job files at work: carried out here, or sent through the Ray Jobs API."""
