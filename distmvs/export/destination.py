@@ -76,4 +76,4 @@ def _upload(made: Path, target: Location) -> None:
 
 
 def _put(file: Path, target: Location) -> None:
-    target._request(lambda: target.fs.put_file(str(file), target.path))
+    target.request(lambda: target.fs.put_file(str(file), target.path))

@@ -22,9 +22,10 @@ _GAP = 2  # points this far apart are one surface
 _STEP = 3  # so are heights this far apart
 _STRAY_SIDE = 7  # a patch of less than this squared that joins nothing else is stray
 _HOLE_RADIUS = 10  # a hole too narrow for a disc of this radius is filled
-_HALO = 64
+_HALO = 96
 
 _LEAST_UPWARD = 0.2  # of a normal's z: walls have no height of their own
+_COARSER = 4
 _NO_CODE = -32768
 
 
@@ -91,7 +92,10 @@ class HeightGrid:
             (np.floor(points[name].take(upward) / size) - start).clip(0, side - 1).astype(np.intp)
             for name, start in zip("xy", first, strict=True)
         )
-        surface = self._surface((side - 1 - rows) * side + columns, points["z"].take(upward), side)
+        rows, z = side - 1 - rows, points["z"].take(upward)
+        surface, covered = self._surface(rows * side + columns, z, side, self.spacing)
+        surface[~covered] = np.nan
+        self._add_sparse_ground(surface, rows, columns, z, (-first[1] - side, first[0]))
         surface = surface[halo:-halo, halo:-halo]
         if count > 1:
             surface = _block_medians(surface, count)
@@ -104,35 +108,58 @@ class HeightGrid:
     def _cells(self, spacings: float) -> int:
         return round(spacings * self.spacing * self.cells_per_pixel / self.resolution)
 
-    def _surface(self, cell: np.ndarray, z: np.ndarray, side: int) -> np.ndarray:
-        """From each point's cell [N] and height [N]. Taking off stray points may bare others, or the ground."""
-        step = _STEP * self.spacing
+    def _add_sparse_ground(
+        self, surface: np.ndarray, rows: np.ndarray, columns: np.ndarray, z: np.ndarray, corner: tuple[int, int]
+    ) -> None:
+        """Far from the cameras, points lie too far apart to join up. Those are tried again on a coarser grid.
+
+        `corner` is the surface's first row and column in the whole raster.
+        """
+        side = len(surface)
+        left_over = np.flatnonzero(np.isnan(surface).take(rows * side + columns))
+        if not left_over.size:
+            return
+        top, left = (start % _COARSER for start in corner)
+        coarse_side = side // _COARSER + 2
+        cell = (rows + top) // _COARSER * coarse_side + (columns + left) // _COARSER
+        spacing = _COARSER * self.spacing
+        coarse, covered = self._surface(cell, z, coarse_side, spacing)
+        cell = cell[left_over]
+        fitting = np.zeros(coarse.shape, np.uint8)
+        fitting.put(cell[covered.take(cell) & (np.abs(z[left_over] - coarse.take(cell)) < _STEP * spacing)], 1)
+        covered &= cv2.dilate(fitting, np.ones((2 * self._cells(_GAP) + 3,) * 2, np.uint8)) > 0
+
+        def enlarged(image: np.ndarray, how: int) -> np.ndarray:
+            return cv2.resize(image, None, fx=_COARSER, fy=_COARSER, interpolation=how)[top:, left:][:side, :side]
+
+        wanted = np.isnan(surface) & enlarged(covered.view(np.uint8), cv2.INTER_NEAREST).view(bool)
+        np.copyto(surface, enlarged(coarse, cv2.INTER_LINEAR), where=wanted)
+
+    def _surface(self, cell: np.ndarray, z: np.ndarray, side: int, spacing: float) -> tuple[np.ndarray, np.ndarray]:
+        """Heights [side, side] and where they hold, from each point's cell [N] and height [N]."""
+        step = _STEP * spacing
         top = np.full(side * side, -np.inf)
         np.maximum.at(top, cell, z)
-        for _ in range(3):
-            stray = self._stray(top.reshape(side, side)).ravel()
+        for rounds_left in (3, 2, 1, 0):  # taking off stray points may bare others, or the ground
+            stray = self._stray(top.reshape(side, side), step).ravel()
             below = np.flatnonzero(stray.take(cell))
             below = below[z[below] < top[cell[below]] - step]
             top[stray] = -np.inf
-            np.maximum.at(top, cell[below], z[below])
-            if not below.size:
+            if not (below.size and rounds_left):
                 break
-        else:
-            top[self._stray(top.reshape(side, side)).ravel()] = -np.inf
+            np.maximum.at(top, cell[below], z[below])
         in_top_layer = np.abs(top.take(cell) - z - step / 2) <= 0.501 * step
-        with np.errstate(invalid="ignore"):
-            mean = np.bincount(cell, z * in_top_layer, len(top)) / np.bincount(cell, in_top_layer, len(top))
-        mean = mean.astype(np.float32).reshape(side, side)
-        return _filled(mean, ~np.isnan(mean), self._cells(_HOLE_RADIUS), step)
+        counts = np.bincount(cell, in_top_layer, len(top)).reshape(side, side)
+        sums = np.bincount(cell, z * in_top_layer, len(top)).reshape(side, side)
+        return _filled((sums / np.maximum(counts, 1)).astype(np.float32), counts > 0, self._cells(_HOLE_RADIUS), step)
 
-    def _stray(self, top: np.ndarray) -> np.ndarray:
+    def _stray(self, top: np.ndarray, step: float) -> np.ndarray:
         known = top > -np.inf
         if not known.any():
             return known
-        unit = _STEP * self.spacing / 4
-        steps = np.floor(top[known] / unit)
+        quarters = np.floor(top[known] * (4 / step))
         codes = np.full(top.shape, _NO_CODE, np.int16)
-        codes[known] = (steps - np.floor(np.median(steps[::64]))).clip(-32000, 32000)
+        codes[known] = (quarters - np.floor(np.median(quarters[::64]))).clip(-32000, 32000)
         codes = np.where(known, codes, cv2.dilate(codes, np.ones((self._cells(_GAP) | 1,) * 2, np.uint8)))
         cv2.filterSpeckles(codes, _NO_CODE, self._cells(_STRAY_SIDE) ** 2, 4)
         return known & (codes == _NO_CODE)
@@ -147,16 +174,16 @@ def nearest_known(image: np.ndarray, known: np.ndarray, radius: int) -> tuple[np
     return image[known].take(label - 1, axis=0), covered | known
 
 
-def _filled(heights: np.ndarray, known: np.ndarray, radius: int, step: float) -> np.ndarray:
+def _filled(heights: np.ndarray, known: np.ndarray, radius: int, step: float) -> tuple[np.ndarray, np.ndarray]:
     """A hole takes the nearest height, which keeps the edges of roofs, and is smoothed wherever no edge is near."""
     if not known.any():
-        return heights
+        return heights, known
     filled, covered = nearest_known(heights, known, radius)
     square = np.ones((5, 5), np.uint8)
     is_smooth = ~known & (cv2.morphologyEx(filled, cv2.MORPH_GRADIENT, square) < 2 * step)
     for _ in range(4):
         cv2.copyTo(cv2.blur(filled, square.shape), is_smooth.view(np.uint8), filled)
-    return np.where(covered, cv2.medianBlur(filled, 3), np.float32(math.nan))
+    return cv2.medianBlur(filled, 3), covered
 
 
 def _block_medians(cells: np.ndarray, count: int) -> np.ndarray:

@@ -11,12 +11,12 @@ from distmvs.errors import InputError
 from distmvs.export.mesh_files import MeshFile
 from distmvs.export.options import ExportOptions
 from distmvs.export.selection import Selection, stacked
-from distmvs.export.surface import CELL, REACH, Piece, mesh_cell, simplified
+from distmvs.export.surface import CELL, REACH, Piece, mesh_cell, simplified, without_twins
 from distmvs.export.workers import Workers
 from distmvs.result import PointPart
 from distmvs.store.points import COLOUR, NORMAL
 
-_VOXEL_SPACINGS = 2  # the default voxel, in point spacings
+_VOXEL_SPACINGS = 1.5  # the default voxel, in point spacings
 
 
 def write(path: Path, selection: Selection, options: ExportOptions, workers: Workers) -> str:
@@ -29,12 +29,16 @@ def write(path: Path, selection: Selection, options: ExportOptions, workers: Wor
     offset = selection.offset_for_float32()
     pieces = workers.run("Cells", partial(_piece, selection, voxel, options.simplify), cells)
     seams = _Seams()
+    between_cells = [np.empty((0, 3), int)]  # the few triangles that the cells on both sides may have made
     with MeshFile(path, offset, selection.crs, voxel) as file:
         for piece, (cell, _) in zip(pieces, cells, strict=True):
             if piece is not None:
                 vertices = piece.vertices + CELL * np.array(cell)
                 numbers, is_new = seams.number(cell[0], vertices, piece.on_faces.any(axis=1), file.vertices)
-                file.add(vertices[is_new] * voxel - offset, piece.colours[is_new], numbers[piece.triangles])
+                in_a_face = piece.on_faces[piece.triangles].all(axis=1).any(axis=1)
+                file.add(vertices[is_new] * voxel - offset, piece.colours[is_new], numbers[piece.triangles[~in_a_face]])
+                between_cells.append(numbers[piece.triangles[in_a_face]])
+        file.add(np.empty((0, 3)), np.empty((0, 3), np.uint8), without_twins(np.concatenate(between_cells)))
         if not file.triangles:
             raise selection.empty()
     stated = "; add {:.12g}, {:.12g}, {:.12g} to its coordinates".format(*offset) if offset.any() else ""

@@ -125,5 +125,7 @@ class MeshFile:
 def _lines(keyword: str, values: np.ndarray) -> bytes:
     columns = [pa.repeat(keyword, len(values)), *values.T]
     table, text = pa.table(columns, names=list(map(str, range(len(columns))))), io.BytesIO()
-    pyarrow.csv.write_csv(table, text, pyarrow.csv.WriteOptions(False, delimiter=" ", quoting_style="none"))
+    pyarrow.csv.write_csv(
+        table, text, pyarrow.csv.WriteOptions(include_header=False, delimiter=" ", quoting_style="none")
+    )
     return text.getvalue()

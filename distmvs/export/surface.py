@@ -19,6 +19,8 @@ REACH = 2  # in voxels: how far a point has a say
 _BLOCK = 8  # nodes a side; only the blocks near points are kept
 _BLOCKS = CELL // _BLOCK + 1
 _MAX_GAP = 1.0  # in voxels, from a vertex to the nearest point
+_ANCHOR = 2.0**16  # in voxels: see `simplified`
+_MAX_QUADRIC_ERROR = 1e4  # below that of joining any two anchored vertices
 _CUBE = np.array(list(product((0, 1), repeat=3)))
 
 
@@ -94,7 +96,7 @@ def _zero_surface(blocks: np.ndarray, sums: np.ndarray) -> Piece:
     means = sums[..., 1:] / np.maximum(sums[..., :1], np.float32(1e-30))
     distance = means[..., :1]
     # Away from zero, so that no vertex falls on a node and no triangle is without area.
-    grid.attribute("tsdf").numpy()[slots] = np.where(np.abs(distance) < 0.002, np.float32(0.002), distance)
+    grid.attribute("tsdf").numpy()[slots] = np.where(np.abs(distance) < 0.01, np.float32(0.01), distance)
     grid.attribute("weight").numpy()[slots] = sums[..., :1] > 1e-20
     grid.attribute("color").numpy()[slots] = means[..., 1:]
     mesh = grid.extract_triangle_mesh(weight_threshold=0.5)
@@ -110,7 +112,7 @@ def simplified(piece: Piece, share: float) -> Piece:
     Open3D cannot lock a vertex, so each is made the tip of a huge tetrahedron, which it would cost too much to move.
     """
     held = np.flatnonzero(piece.on_faces.any(axis=1))
-    far = (piece.vertices[held, None] - 16 * CELL * np.eye(3)).reshape(-1, 3)
+    far = (piece.vertices[held, None] - _ANCHOR * np.eye(3)).reshape(-1, 3)
     corners = np.c_[held, len(piece.vertices) + np.arange(len(far)).reshape(-1, 3)]
     anchors = corners[:, [[0, 1, 2], [0, 2, 3], [0, 3, 1], [1, 3, 2]]].reshape(-1, 3)
     mesh = open3d.geometry.TriangleMesh(
@@ -118,15 +120,19 @@ def simplified(piece: Piece, share: float) -> Piece:
         open3d.utility.Vector3iVector(np.r_[piece.triangles, anchors].astype(np.int32)),
     )
     mesh.vertex_colors = open3d.utility.Vector3dVector(np.r_[piece.colours / 255, np.zeros_like(far)])
-    target = round(share * len(piece.triangles)) + len(anchors)
-    mesh = mesh.simplify_quadric_decimation(target, maximum_error=CELL**2, boundary_weight=1.0)
-    mesh.remove_degenerate_triangles().remove_duplicated_triangles()
+    target = max(round(share * len(piece.triangles)), 2 * len(held)) + len(anchors)
+    mesh = mesh.simplify_quadric_decimation(target, maximum_error=_MAX_QUADRIC_ERROR, boundary_weight=1.0)
+    mesh.remove_degenerate_triangles()
 
     vertices, triangles = np.array(mesh.vertices), np.array(mesh.triangles)
     if held.size:
-        distance, nearest = KDTree(vertices).query(piece.vertices[held])
-        vertices[nearest[distance < 0.1]] = piece.vertices[held[distance < 0.1]]
+        vertices[KDTree(vertices).query(piece.vertices[held])[1]] = piece.vertices[held]  # undoes rounding
     result = Piece(vertices, np.rint(np.asarray(mesh.vertex_colors) * 255).astype(np.uint8), triangles)
-    is_anchor = (vertices.min(axis=1) < -8 * CELL)[triangles].any(axis=1)
-    lies_in_a_face = result.on_faces[triangles].all(axis=1).any(axis=1)  # the next cell may have made it too
-    return result.only(triangles[~is_anchor & ~lies_in_a_face])
+    is_anchor = (vertices.min(axis=1) < -_ANCHOR / 2)[triangles].any(axis=1)
+    return result.only(without_twins(triangles[~is_anchor]))
+
+
+def without_twins(triangles: np.ndarray) -> np.ndarray:
+    """Simplifying can fold two triangles onto each other. Such a flap encloses nothing, so both go."""
+    _, first, counts = np.unique(np.sort(triangles), axis=0, return_index=True, return_counts=True)
+    return triangles[np.sort(first[counts % 2 == 1])]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 import time
 from collections import deque
@@ -11,6 +10,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, TypeVar
+
+from distmvs.cores import usable_cores
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -23,8 +24,7 @@ _SECONDS_BETWEEN_LINES = 5.0
 
 
 def thread_map(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    count = min(cores, _MAX_THREADS)
+    count = min(usable_cores(), _MAX_THREADS)
     with ThreadPoolExecutor(count) as threads:
         running: deque[Future[R]] = deque()
         for item in items:

@@ -50,7 +50,7 @@ class Overview:
     @cached_property
     def camera_centres(self) -> np.ndarray:
         """[V, 3] in the points' frame, in the order of `result.views`."""
-        return self.from_camera_frame(np.array([view.camera.centre for view in self.result.views.values()]))
+        return self.from_camera_frame(np.reshape([view.camera.centre for view in self.result.views.values()], (-1, 3)))
 
     def from_camera_frame(self, xyz: np.ndarray) -> np.ndarray:
         crs = self.result.crs

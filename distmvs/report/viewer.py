@@ -40,7 +40,8 @@ class Viewer:
         server.initial_camera.position = (0, -1.25 * _RADIUS, 1.45 * _RADIUS)
         server.initial_camera.look_at = (0, 0, 0)
         server.initial_camera.fov = np.radians(55)
-        self._add_cameras(radius)
+        if result.views:
+            self._add_cameras(radius)
         server.on_client_connect(self._connect)
         server.on_client_disconnect(self._disconnect)
 
@@ -119,6 +120,8 @@ class Session:
     def _add_controls(self) -> None:
         gui, names = self._client.gui, list(self._viewer.overview.result.views)
         self._status = gui.add_text("Points", "", disabled=True)
+        if not names:
+            return
         number = gui.add_slider("View", 1, max(len(names), 2), 1, 1)
         name = gui.add_text("Photo", names[0], disabled=True)
 

@@ -30,21 +30,21 @@ def mesh_of(open3d, result, path, **options):
 
 @pytest.mark.parametrize("simplify", [None, 0.2])
 def test_a_ball_across_cells_is_closed_with_no_face_twice(open3d, ball, tmp_path, simplify):
-    mesh = mesh_of(open3d, ball, tmp_path / "a.ply", simplify=simplify)
+    mesh = mesh_of(open3d, ball, tmp_path / "a.ply", simplify=simplify).remove_unreferenced_vertices()
     vertices, triangles = np.asarray(mesh.vertices), np.asarray(mesh.triangles)
     assert mesh.is_edge_manifold(allow_boundary_edges=False) and mesh.euler_poincare_characteristic() == 2
     assert len(np.unique(np.sort(triangles), axis=0)) == len(triangles)
     assert np.abs(np.linalg.norm(vertices - CENTRE, axis=1) - RADIUS).max() < 0.03
     assert np.linalg.det(vertices[triangles] - CENTRE).sum() / 6 == pytest.approx(4 / 3 * np.pi * RADIUS**3, rel=0.01)
     assert np.abs(255 * np.asarray(mesh.vertex_colors) - 128 - 100 * (vertices - CENTRE) / RADIUS).mean() < 3
-    assert len(triangles) == pytest.approx(15_000 * (simplify or 1), rel=0.1)
+    assert len(triangles) == pytest.approx(26_800 * (simplify or 1), rel=0.1)
 
 
 def test_no_surface_is_invented_in_a_hole_or_outside_a_box(open3d, hill_points, tmp_path):
     keep = np.hypot(*hill_points[0].T[:2]) > 3
     result = store_cloud(tmp_path / "run", [[values[keep] for values in hill_points]], 0.1, 16)
     mesh = mesh_of(open3d, result, tmp_path / "a.ply", box=(-8, -8, 8, 8))
-    assert KDTree(hill_points[0][keep]).query(mesh.vertices)[0].max() <= 0.2
+    assert KDTree(hill_points[0][keep]).query(mesh.vertices)[0].max() <= 0.15
     assert np.abs(np.asarray(mesh.vertices)[:, :2]).max() <= 8
     assert mesh.get_surface_area() == pytest.approx(16**2 - 9 * np.pi, rel=0.05)
 

@@ -69,6 +69,14 @@ def test_strays_make_no_spikes_small_holes_fill_and_large_ones_stay(hill_points,
     np.testing.assert_array_equal(raster_of(result, tmp_path / "a.tif")[0], z)
 
 
+def test_ground_whose_points_lie_far_apart_is_not_taken_for_strays(hill_points, hill_height, tmp_path):
+    index = np.arange(len(hill_points[0]))
+    keep = (hill_points[0][:, 0] < 0) | ((index // 300 % 6 == 0) & (index % 6 == 0))
+    result = store_cloud(tmp_path / "run", [[values[keep] for values in hill_points]], 0.1, 16)
+    z, x, y = raster_of(result, tmp_path / "a.tif")
+    assert np.abs(z - hill_height(x, y))[(np.abs(x) < 18) & (np.abs(y) < 13)].max() < 0.12
+
+
 def test_a_dsm_in_another_crs_and_a_box(utm_hill, utm_origin, hill_height, tmp_path):
     from pyproj import Transformer
 
