@@ -49,6 +49,7 @@ from distmvs.kernels.scalars import (
 
 BLANK = f32(2)  # the grey variance at which a patch counts as half blank
 SMOOTHNESS, BLANK_SMOOTHNESS = f32(0.6), f32(0.3)  # the cost of dissent, and what a blank patch adds to it
+LOYALTY, VOID_LOYALTY = f32(0.1), f32(1)  # the cost of leaving a confident prior: if blank, and if quite featureless
 GUESS_ABOVE, JITTER_ABOVE = f32(0.3), f32(0.1)  # costs below which such trials are a waste
 CALM = f32(0.06)  # dissent that a settled pixel ignores
 MAX_STEP = f32(0.7)  # pixels; a bilinear gradient holds no further
@@ -66,7 +67,6 @@ class Search(NamedTuple):
     distinct: float  # a neighbour's plane is tried if it differs by this many pixels of disparity
     survey_above: float  # all the other sources are asked if the pair's worse cost is above this
     settled_below: float  # a pixel with a lower cost is skipped, unless its neighbours dissent
-    prior: float  # what it costs a blank pixel to leave a confident prior
 
 
 Trial = tuple[Plane, int, int]  # a plane and its two sources
@@ -139,6 +139,7 @@ def visit(
     blankness = BLANK / (patch[0] + BLANK)
     smoothness = SMOOTHNESS + BLANK_SMOOTHNESS * blankness
     expected, belief = prior[row, column, 0], blankness * prior[row, column, 1]
+    loyalty = LOYALTY + VOID_LOYALTY * (blankness * blankness) * (blankness * blankness) * (blankness * blankness)
 
     # One loop over every kind of trial, so that the comparison is compiled once.
     best, best_total, best_first, best_second = (ZERO, ZERO, ZERO), f32(100), 0, 0
@@ -163,7 +164,7 @@ def visit(
             continue
         plane = _within_limits(search, plane)
         penalty = smoothness * dissent(scratch, plane[0])
-        penalty += search.prior * belief * least(abs(plane[0] - expected) * HALF, ONE)
+        penalty += loyalty * belief * least(abs(plane[0] - expected) * HALF, ONE)
         if penalty >= best_total:
             continue
         one = other = verdict(scratch, patch, sources, maps, first, x, y, plane)
@@ -195,7 +196,7 @@ def visit(
 
     gap = expected - best[0]
     belief /= ONE + gap * gap  # a prior that was left behind has no more say
-    hold = search.prior * belief
+    hold = loyalty * belief
     step = clamp((pull + hold * gap) / (weight + hold + f32(0.02)), -MAX_STEP, MAX_STEP)
     cost = pair_cost(first_match[0], second_match[0])
     matched = clamp(ONE - f32(1.1) * first_match[0] - HALF * cost, ZERO, ONE) * (ONE - HALF * blankness)

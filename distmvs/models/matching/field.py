@@ -31,7 +31,6 @@ class Sweep:
     distinct: float = 0.5
     survey_above: float = 0.3
     settled_below: float = 0.0
-    prior: float = 0.1
     fits: int = 1
 
 
@@ -112,7 +111,7 @@ class PlaneField:
         for index, sweep in enumerate(sweeps):
             seed = zlib.crc32(f"{reference.name} {width} {index} {source_maps is None}".encode())
             limits = (self.unit / depth_range.far, self.unit / depth_range.near, self.camera.focal)
-            rules = (sweep.distinct, sweep.survey_above, sweep.settled_below, sweep.prior)
+            rules = (sweep.distinct, sweep.survey_above, sweep.settled_below)
             search = Search(seed, sweep.guesses, sweep.jitters, *floats(*limits, *rules))
             for parity in (0, 1):
                 arguments = (self.planes, self.prior, guide, packed, maps, search, parity)

@@ -6,6 +6,7 @@ import numpy as np
 MAX_SPREAD = 3  # levels of each colour within 3 x 3 blurred pixels
 MIN_AREA = 2000  # pixels
 MAX_CONFIDENCE = 0.22  # on average over the region
+FEATURELESS = 0.6  # levels of green, on average: burnt-out sky, whose confidence can only have come from outlines
 
 SPECKLE_AREA = 25  # pixels
 SPECKLE_STEP = 2  # pixels of disparity that set a speckle apart
@@ -15,17 +16,20 @@ def clear_open_space(confidence: np.ndarray, rgb: np.ndarray) -> None:
     """Zero confidence [H, W], in place, over the open regions of rgb [H, W, 3]: the sky.
 
     Beside an outline, a blank pixel matches well at the outline's depth in every view. Its region gives it away:
-    it is large and bright, and further in nothing matches.
+    it is large and bright, and further in nothing matches or there is nothing to match.
     """
     square = np.ones((3, 3), np.uint8)
     spread = cv2.morphologyEx(cv2.blur(rgb, (3, 3)), cv2.MORPH_GRADIENT, square)
     blank = cv2.inRange(spread, np.zeros(3), np.full(3, float(MAX_SPREAD)))
     count, regions = cv2.connectedComponents(blank, connectivity=4)
     inside, grey = blank > 0, cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY)
-    area, confident, bright = (
-        np.bincount(regions[inside], values, count) for values in (None, confidence[inside], grey[inside])
+    area, confident, bright, varied = (
+        np.bincount(regions[inside], values, count)
+        for values in (None, confidence[inside], grey[inside], spread[..., 1][inside])
     )
-    is_open = (area > MIN_AREA) & (confident < MAX_CONFIDENCE * area) & (bright > grey.mean() * area)
+    at_border = np.isin(np.arange(count), np.r_[regions[0], regions[-1], regions[:, 0], regions[:, -1]])
+    unexplained = (confident < MAX_CONFIDENCE * area) | (at_border & (varied < FEATURELESS * area))
+    is_open = (area > MIN_AREA) & (bright > grey.mean() * area) & unexplained
     if is_open.any():
         # Finding a region shrank it by the filters' reach.
         confidence[cv2.dilate(is_open.take(regions).view(np.uint8), square, iterations=3) > 0] = 0

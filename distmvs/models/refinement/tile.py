@@ -30,7 +30,7 @@ def refine_tile(
     device: Device,
     cache: ByteCache,
 ) -> DepthMap:
-    top = max(round(math.log2(reference.camera.width / first.camera.width)), 1)
+    top = max(round(math.log2(reference.camera.width / first.camera.width)), 0)
     depth_range = DepthRange(depth_range.near / RANGE_SLACK, depth_range.far)
     field = PlaneField.from_map(device, first, typical_baseline(reference.camera, sources))
     padded = window.grown(HALO << top).intersection(reference.camera.window)
