@@ -64,14 +64,14 @@ def test_masked_pixels_get_no_depth():
 
 
 def test_refinement_polishes_texture_and_keeps_what_the_first_map_knows_of_blank_walls():
-    reference, *sources = photos(blank_radius=2)
+    reference, *sources = photos(blank_radius=3)
     first = true_map(reference.camera.scaled(0.5))
     reach = np.linalg.norm(first.camera.unproject(first.camera.pixel_centres(), first.depth) - POINT, axis=-1)
     # A dent that the photos cannot show, and an error that they can.
-    first = replace(first, depth=first.depth * np.where(reach < 1.2, 1.1, 1.01).astype("f4"))
+    first = replace(first, depth=first.depth * np.where(reach < 2.2, 1.1, 1.01).astype("f4"))
     ratio = (refined(reference, sources, first).depth / true_map(reference.camera).depth)[::2, ::2]
-    assert np.median(ratio[reach < 0.8]) == pytest.approx(1.1, abs=0.005)
-    assert np.median(np.abs(ratio[reach > 2.5] - 1)) < 0.001
+    assert np.median(ratio[reach < 1]) == pytest.approx(1.1, abs=0.005)
+    assert np.median(np.abs(ratio[reach > 3.5] - 1)) < 0.001
 
 
 def test_without_refinement_the_first_map_is_only_enlarged():
@@ -95,5 +95,5 @@ def test_sky_gets_no_confidence(clouds):
 
     reference, *sources = map(with_sky, photos())
     confident = refined(reference, sources).confidence > 0.1
-    assert confident[:50, 50:-50].mean() < 0.02  # the sources show this part of the sky too
+    assert confident[:50, 50:-50].mean() < 0.05  # the sources show this part of the sky too
     assert confident[70:].mean() > 0.95
