@@ -53,8 +53,8 @@ class PointPart:
     cell: Cell
     points: int
     bytes: int
-    low: tuple[float, float, float]
-    high: tuple[float, float, float]
+    low: tuple[float, ...]  # x, y, z
+    high: tuple[float, ...]
 
 
 class Result:

@@ -16,7 +16,7 @@ PART_POINTS = 1 << 22  # the most in one file, which bounds the memory of a redu
 GROUP_POINTS = 1 << 14  # the most in one row group, but for the scraps joined to it
 
 _BITS = 10  # per axis, of a point's place along the Z curve
-_SPREAD = sum((np.arange(1 << _BITS, dtype=np.uint32) >> bit & 1) << 3 * bit for bit in range(_BITS))
+_SPREAD = np.array([int(f"{number:b}", 8) for number in range(1 << _BITS)], np.uint32)  # two zeros between bits
 
 
 def cell_size_for(point_spacing: float, photo_side: int) -> float:

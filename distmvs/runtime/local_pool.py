@@ -1,11 +1,11 @@
 """One worker on threads of this process."""
 
-import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from queue import SimpleQueue
 
 from distmvs.config import Config
+from distmvs.cores import usable_cores
 from distmvs.kernels.warm_up import needs_compiling
 from distmvs.location import Location
 from distmvs.runtime.pool import Demand, Event, Joined, Returned, Role, Shape, drain
@@ -17,8 +17,7 @@ class LocalPool:
     uses_gpus = False  # the one worker does everything, and has the GPU if the settings give it one
 
     def __init__(self, out: Location, config: Config, make_worker: Callable[..., Worker] | None = None) -> None:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        shape = Shape(config.runtime.cpus_per_actor or cores, config.runtime.gpus_per_actor or 0)
+        shape = Shape(config.runtime.cpus_per_actor or usable_cores(), config.runtime.gpus_per_actor or 0)
         self._worker = (make_worker or Worker)(out, config, shape)
         self._threads = ThreadPoolExecutor(shape.slots, thread_name_prefix="step")
         self._events: SimpleQueue[Event] = SimpleQueue()

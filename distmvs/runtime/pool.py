@@ -33,7 +33,7 @@ class Shape:
     @property
     def lanes(self) -> int:
         """Steps that compute at once. They share the threads, and fill each other's serial stretches."""
-        return 1 if self.gpus or self.frugal else min(self.threads, 3)
+        return 1 if self.gpus or self.frugal else min(self.threads, 2)
 
     @property
     def slots(self) -> int:

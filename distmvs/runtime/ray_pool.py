@@ -16,7 +16,6 @@ from queue import SimpleQueue
 from typing import Any
 
 import ray
-from ray.autoscaler.sdk import request_resources
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from distmvs.config import Config
@@ -56,14 +55,14 @@ class RayPool:
     ) -> None:
         self._start_arguments, self._make_worker = (out, config), make_worker
         self._settings, self._say, self._is_private = config.runtime, say, is_private
-        self._class = ray.remote(Actor)
+        self._class, self._placeholder = ray.remote(Actor), ray.remote(_room_for_an_actor)
         self._actors: dict[int, _Actor] = {}
         self._ids = count()
         self._replies: SimpleQueue[tuple[int, str | None, Future[Any]]] = SimpleQueue()
         self._noticed: list[Event] = []
         self._short_of_memory: set[str] = set()  # nodes
         self._starved_since: dict[Role, float] = {}
-        self._requested: list[dict[str, float]] = []
+        self._placeholders: dict[Role, list[Any]] = {role: [] for role in Role}
         self._false_starts = 0
         self._next_look = 0.0
         self._wanted: dict[Role, int] = {}
@@ -78,9 +77,10 @@ class RayPool:
         self._next_look, self._wanted = time.monotonic() + _LOOK_SECONDS, wanted
         nodes = self._usable_nodes()
         for role, demand in demands.items():
-            self._grow(role, demand.now, nodes)
+            self._grow(role, max(demand), nodes)
             self._watch_starvation(role, demand.now)
-        self._request([self._bundle(role) for role, demand in demands.items() for _ in range(demand.ahead)])
+            staying = sum(actor.shape.role is role and not actor.is_leaving for actor in self._actors.values())
+            self._ask_for_room(role, demand.ahead - staying)
 
     def submit(self, worker: int, step: Step, frugal: bool) -> None:
         if actor := self._actors.get(worker):  # if not, its loss is on its way to the scheduler
@@ -101,7 +101,8 @@ class RayPool:
     def vacate(self) -> None:
         for worker in list(self._actors):
             self.release(worker)
-        self._request([])
+        for role in Role:
+            self._ask_for_room(role, 0)
 
     def close(self) -> None:
         if not self._is_private:  # or else its Ray is about to end
@@ -165,7 +166,7 @@ class RayPool:
         return [Shape((cores + index) // actors, 0, frugal) for index in reversed(range(actors))]
 
     def _start(self, node: str, shape: Shape) -> None:
-        handle = self._class.options(
+        handle: Any = self._class.options(
             num_cpus=0 if shape.gpus else shape.threads,
             num_gpus=shape.gpus,
             max_concurrency=shape.slots,
@@ -181,7 +182,7 @@ class RayPool:
     def _read_reply(self, worker: int, path: str | None, reply: Future[Any]) -> None:
         actor, error = self._actors[worker], reply.exception()
         if error is not None:
-            if not actor.is_ready:
+            if not actor.is_ready and any(node["Alive"] for node in ray.nodes() if node["NodeID"] == actor.node):
                 self._count_false_start(error)
             is_memory = isinstance(error, ray.exceptions.OutOfMemoryError)
             if is_memory:
@@ -215,7 +216,7 @@ class RayPool:
         waited = time.monotonic() - self._starved_since.setdefault(role, time.monotonic())
         if waited < min(_EXPLAIN_SECONDS, self._settings.wait_seconds):
             return
-        ((resource, amount),) = self._bundle(role).items()
+        resource, amount = self._bundle(role)
         total = ray.cluster_resources().get(resource, 0)
         need = f"{amount:g} free {resource} on one node; the cluster has {total:g} in all"
         if waited > self._settings.wait_seconds:
@@ -225,12 +226,30 @@ class RayPool:
         if not any(actor.shape.role is role for actor in self._actors.values()):
             self._say(f"Waiting up to {self._settings.wait_seconds:g} s for {need}")
 
-    def _bundle(self, role: Role) -> dict[str, float]:
-        return {"GPU": self._gpus} if role is Role.GPU else {"CPU": self._settings.cpus_per_actor or 1}
+    def _bundle(self, role: Role) -> tuple[str, float]:
+        """What one more actor needs. Without a setting, it is taken to be like those that run."""
+        if role is Role.GPU:
+            return "GPU", self._gpus
+        running = max((actor.shape.threads for actor in self._actors.values() if not actor.shape.gpus), default=1)
+        return "CPU", self._settings.cpus_per_actor or running
 
-    def _request(self, bundles: list[dict[str, float]]) -> None:
-        """The autoscaler keeps this much in the cluster until it is told otherwise. It takes whole numbers only."""
-        if not self._is_private and bundles != self._requested:
-            self._requested = bundles
-            gpus = math.ceil(sum("GPU" in bundle for bundle in bundles) / int(1 / (self._gpus or 1)))
-            request_resources(bundles=[{"GPU": 1}] * gpus + [bundle for bundle in bundles if "CPU" in bundle])
+    def _ask_for_room(self, role: Role, lacking: int) -> None:
+        """By tasks that do nothing and wait for an actor's resources, which is demand that the autoscaler acts on.
+
+        Unlike `request_resources`, they end with the driver if it is killed, and leave other jobs' requests alone.
+        """
+        waiting = self._placeholders[role]
+        if waiting:
+            waiting[:] = ray.wait(waiting, num_returns=len(waiting), timeout=0)[1]
+        lacking = 0 if self._is_private else max(lacking, 0)
+        while len(waiting) > lacking:
+            ray.cancel(waiting.pop())
+        if len(waiting) < lacking:
+            resource, amount = self._bundle(role)
+            needs = {"num_cpus": 0, "num_gpus": amount} if resource == "GPU" else {"num_cpus": amount}
+            task = self._placeholder.options(max_retries=0, **needs)
+            waiting += [task.remote() for _ in range(lacking - len(waiting))]
+
+
+def _room_for_an_actor() -> None:
+    pass

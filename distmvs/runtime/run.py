@@ -123,6 +123,7 @@ class Run:
                 return graph
             self._say_what_to_expect(graph)
             if failed := self._scheduler.run(graph, self._tick):
+                assert failed.keys() <= plan.views.keys(), failed
                 scene = _without(scene, failed)
                 plan = self._plan_again(scene, failed)
                 continue

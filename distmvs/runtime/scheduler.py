@@ -7,6 +7,7 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from distmvs.config import Config
 from distmvs.errors import DistmvsError, PhotoError
@@ -20,10 +21,16 @@ from distmvs.store.layout import DamagedObject
 
 IDLE_SECONDS = 30.0  # after which a worker above the minimum is released
 WORK_PER_NEW_WORKER = 120.0  # seconds; a machine takes about as long to arrive
-COMPILE_SECONDS = 600.0  # allowed on top for a worker's first step of each stage
+COMPILE_SECONDS = 600.0  # allowed on top until a worker has done a step of that stage
 WORTH_TAKING_OVER = 8  # steps in a queue; for fewer, an idle worker would mostly fetch what the other has cached
 ENDGAME_STEPS = 16  # per worker; with fewer left, any step is worth taking over
 HOPELESS_FAILURES = 8  # views that fail in a stage which has never succeeded
+
+
+class _Call(NamedTuple):
+    node: Node
+    sent: float
+    may_compile: bool
 
 
 @dataclass(eq=False)
@@ -31,7 +38,7 @@ class _Member:
     shape: Shape
     compiling: bool
     idle_since: float
-    calls: dict[str, tuple[Node, float]] = field(default_factory=dict)  # by path, with the time of sending
+    calls: dict[str, _Call] = field(default_factory=dict)  # by path
     stages_done: set[Stage] = field(default_factory=set)
     next_alone: Node | None = None  # it takes nothing else until it has run this by itself
     is_alone: bool = False
@@ -118,12 +125,15 @@ class Scheduler:
             for worker in sorted(workers, key=lambda worker: not queue.has_own(worker)):
                 if suspects:
                     self._assign(worker, suspects.popleft())
+                    continue
                 # Near the end, a step that would only wait for a lane is left for whoever is free first.
-                elif len(queue) >= (
-                    self._sizes[role] if least == 1 and level >= self._members[worker].shape.lanes else 1
-                ):
-                    if queue.has_own(worker) or (can_take_over := can_take_over and queue.take_over(worker, least)):
-                        self._assign(worker, queue.pop(worker))
+                would_wait = least == 1 and level >= self._members[worker].shape.lanes
+                if len(queue) < (self._sizes[role] if would_wait else 1):
+                    continue
+                if can_take_over and not queue.has_own(worker):
+                    can_take_over = queue.take_over(worker, least)
+                if queue.has_own(worker):
+                    self._assign(worker, queue.pop(worker))
             level += 1
 
     def _assign(self, worker: int, node: Node) -> None:
@@ -142,7 +152,8 @@ class Scheduler:
         return node.path in self._strikes or is_large
 
     def _send(self, worker: int, node: Node) -> None:
-        self._members[worker].calls[node.path] = (node, self._clock())
+        member = self._members[worker]
+        member.calls[node.path] = _Call(node, self._clock(), member.compiling and node.stage not in member.stages_done)
         self._pool.submit(worker, self._graph.step(node), frugal=node.path in self._strikes)
 
     def _update_room(self, worker: int) -> None:
@@ -169,7 +180,7 @@ class Scheduler:
             return
         match event:
             case Returned(worker, path, outcome):
-                node, sent = member.calls.pop(path)
+                node, sent, _ = member.calls.pop(path)
                 self._in_flight[self._role_served(member)] -= 1
                 if outcome.error is None:
                     self._succeed(member, node, outcome, self._clock() - sent)
@@ -243,7 +254,7 @@ class Scheduler:
         self._queues[role].remove_worker(worker)
         if member.next_alone:
             self._enqueue(member.next_alone)
-        for node, _ in member.calls.values():
+        for node, _, _ in member.calls.values():
             if cause is None or member.leaving:
                 self._enqueue(node)
             else:
@@ -255,7 +266,7 @@ class Scheduler:
         for worker, member in list(self._members.items()):
             role = self._role_served(member)
             if member.calls:
-                late = [node for node, sent in member.calls.values() if now - sent > self._patience(member, node)]
+                late = [call.node for call in member.calls.values() if now - call.sent > self._patience(call)]
                 if late and self._pool.release(worker):
                     self._progress.note(f"{self._subject(late[0])} seems to hang, and goes to another actor")
                     self._remove(worker, "hung")
@@ -266,15 +277,14 @@ class Scheduler:
         self._pool.adjust({role: self._demand(role) for role in Role})
         self._progress.actors = len(self._members)
 
-    def _patience(self, member: _Member, node: Node) -> float:
+    def _patience(self, call: _Call) -> float:
         """Seconds. Each strike gives more, so that a view that is only slow gets through."""
-        least = self._config.runtime.hang_seconds
+        node, least = call.node, self._config.runtime.hang_seconds
         if node.stage in self._slowest:
             usual = 10 * self._slowest[node.stage]
         else:
             usual = least * self._graph.recipes.pixels[node.position] / 1e6
-        may_compile = member.compiling and node.stage not in member.stages_done
-        return max(least, usual) * 2 ** self._strikes.get(node.path, 0) + COMPILE_SECONDS * may_compile
+        return max(least, usual) * 2 ** self._strikes.get(node.path, 0) + COMPILE_SECONDS * call.may_compile
 
     def _subject(self, node: Node) -> str:
         return node.path if node.stage is Stage.REDUCE else self._graph.recipes.tasks[node.position].name
@@ -291,12 +301,10 @@ class Scheduler:
         )
 
     def _demand(self, role: Role) -> Demand:
-        steps, settings = self._steps_left(role), self._config.runtime
-        if not steps:
+        if not self._steps_left(role):
             return Demand(0, 0)
-        most = settings.max_actors or steps
+        settings, at_hand = self._config.runtime, self._at_hand(role)
+        now = self._sizes[role] + at_hand - self._in_flight[role]
         ahead = math.ceil(self._progress.work_left(self._stages(role)) / WORK_PER_NEW_WORKER)
-        if role is Role.CPU and self._pool.uses_gpus:  # fusion need only keep pace with depth
-            ahead = min(ahead, self._at_hand(role))
-        now, ahead = (max(min(wanted, most), settings.min_actors) for wanted in (self._at_hand(role), ahead))
-        return Demand(now, ahead)
+        most = min(settings.max_actors or at_hand, at_hand)
+        return Demand(*(max(min(wanted, most), settings.min_actors) for wanted in (now, ahead)))

@@ -22,6 +22,7 @@ from urllib.parse import urlsplit
 
 import psutil
 
+from distmvs.cores import usable_cores
 from distmvs.errors import InputError
 from distmvs.location import without_secrets
 
@@ -94,7 +95,13 @@ def private_ray(agents: bool = False, **options: Any) -> Iterator[None]:
         import ray
 
         stack.callback(_stop, folder)
-        defaults = {"object_store_memory": _OBJECT_STORE_BYTES, "log_to_driver": agents, "logging_level": logging.ERROR}
+        defaults: dict[str, Any] = {
+            # Ray knows a container's limit, but overlooks the cores that the process is pinned to.
+            "num_cpus": max(min(usable_cores(), ray._private.utils.get_num_cpus(True)), 1),
+            "object_store_memory": _OBJECT_STORE_BYTES,
+            "log_to_driver": agents,
+            "logging_level": logging.ERROR,
+        }
         ray.init(address="local", include_dashboard=False, _temp_dir=folder, **defaults | options)
         yield
 

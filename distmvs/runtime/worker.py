@@ -118,7 +118,8 @@ class Worker:
 
     def _refine(self, step: Refine, clock: _Clock) -> Made:
         inputs = self.inputs
-        first, *others = inputs.each(lambda path: path and inputs.whole_map(path), [step.first, *step.source_firsts])
+        first = inputs.whole_map(step.first)
+        others = inputs.each(lambda path: inputs.whole_map(path) if path else None, step.source_firsts)
         reference, *sources = inputs.photos([step.view, *step.sources])
         tiles = refine(
             reference, sources, first, others, step.depth_range, self.config.refine, self.device, inputs.cache

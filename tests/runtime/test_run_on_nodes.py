@@ -3,10 +3,12 @@
 import os
 import threading
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import ray
+from ray.autoscaler.v2.sdk import get_cluster_resource_state
 from rig.nodes import local_nodes
 from rig.results import same_points
 
@@ -38,6 +40,14 @@ def wait_for(condition, run=None, seconds=120):
         assert time.monotonic() < deadline
         assert not (run and run.done()), run.result()
         time.sleep(0.02)
+
+
+def demand(nodes):
+    """What Ray's autoscaler would be asked to make room for."""
+    counts = Counter()
+    for request in get_cluster_resource_state(nodes.head.get_gcs_client()).pending_resource_requests:
+        counts.update(dict.fromkeys(request.request.resources_bundle.items(), request.count))
+    return counts
 
 
 def test_crashes_hangs_and_lack_of_memory_cost_only_time(nodes, small_town, clean_run, watched, tmp_path):
@@ -83,27 +93,31 @@ def test_nodes_join_drain_and_die(nodes, small_town, clean_run, watched, tmp_pat
     assert len([line for line in watched.steps() if line["path"] in drained]) == len(drained)
 
 
-def test_gpus_do_depth_and_are_released_while_cpus_fuse(nodes, small_town, clean_run, watched, tmp_path, monkeypatch):
-    requests = []
-    monkeypatch.setattr("distmvs.runtime.ray_pool.request_resources", lambda bundles: requests.append(bundles))
-    gpu_node = nodes.add(cpus=0, gpus=1)
+def test_gpus_do_depth_and_are_released_while_cpus_fuse(nodes, small_town, clean_run, watched, tmp_path):
     settings = {"runtime.gpus_per_actor": 0.5, "runtime.min_actors": 2}
     with ThreadPoolExecutor() as threads:
         run = threads.submit(watched, small_town, tmp_path / "out", settings, on_ray=True, pause=0.3)
+        wait_for(lambda: demand(nodes) == {("GPU", 0.5): 2, ("CPU", 1): 2}, run)
+        gpu_node = nodes.add(cpus=0, gpus=1)
         wait_for(lambda: len(nodes.actors(gpu_node)) == 2, run)
         wait_for(lambda: len(watched.steps("Refine")) == 8 and not nodes.actors(gpu_node), run)
-        wait_for(lambda: requests[-1] == [{"CPU": 1}] * 2, run)
+        wait_for(lambda: demand(nodes) == {("CPU", 1): 2}, run)
         cpu_node = nodes.add(cpus=1)
         assert same_points(run.result(), clean_run)
     assert {(line["node"], line["gpus"]) for line in watched.steps("Estimate", "Refine")} == {(gpu_node.node_id, 0.5)}
     assert {(line["node"], line["gpus"]) for line in watched.steps("Check", "Reduce")} == {(cpu_node.node_id, 0)}
-    assert requests[0].count({"GPU": 1}) == 1
-    assert requests[-1] == []
+    wait_for(lambda: not demand(nodes))
 
 
 def test_gpus_that_never_come_get_an_explanation(nodes, small_town, tmp_path):
     with pytest.raises(distmvs.DistmvsError, match="1 free GPU on one node; the cluster has 0"):
         distmvs.reconstruct(small_town, tmp_path / "out", {"runtime.gpus_per_actor": 1, "runtime.wait_seconds": 0.5})
+
+
+def test_a_folder_that_a_node_cannot_see_is_refused(nodes, small_town):
+    nodes.add()
+    with pytest.raises(distmvs.InputError, match="not the same folder on every node"):
+        distmvs.reconstruct(small_town, "memory://only-the-driver-sees-this")
 
 
 def test_two_drivers_share_one_folder(nodes, small_town, clean_run, tmp_path):
