@@ -34,7 +34,7 @@ def write(path: Path, selection: Selection, options: ExportOptions, workers: Wor
         for piece, (cell, _) in zip(pieces, cells, strict=True):
             if piece is not None:
                 vertices = piece.vertices + CELL * np.array(cell)
-                numbers, is_new = seams.number(cell[0], vertices, piece.on_faces.any(axis=1), file.vertices)
+                numbers, is_new = seams.number(cell[0], vertices, np.asarray(piece.on_faces.any(axis=1)), file.vertices)
                 in_a_face = piece.on_faces[piece.triangles].all(axis=1).any(axis=1)
                 file.add(vertices[is_new] * voxel - offset, piece.colours[is_new], numbers[piece.triangles[~in_a_face]])
                 between_cells.append(numbers[piece.triangles[in_a_face]])

@@ -21,7 +21,7 @@ MAX_VOXEL_BITS = 7  # a node has at most 128 voxels a side
 MAX_POINTS_IN_MEMORY = 3_000_000
 
 _CODE_BITS = 21  # per axis, in a 64-bit Morton code
-_SPREAD = sum(((np.arange(1 << 11) >> bit) & 1) << 3 * bit for bit in range(11))
+_SPREAD = np.sum([(np.arange(1 << 11) >> bit & 1) << 3 * bit for bit in range(11)], axis=0)
 _WHOLE_ROW = np.dtype((np.void, COMPACT.itemsize))  # NumPy copies these faster than rows with fields
 
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from functools import partial
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +11,6 @@ import numpy as np
 from distmvs.export.options import ExportOptions
 from distmvs.export.selection import Points, Selection
 from distmvs.export.workers import Workers
-from distmvs.result import PointPart
 from distmvs.store.points import COLOUR, NORMAL, POSITION
 
 VERTEX = np.dtype(
@@ -26,8 +25,10 @@ _BLOCK = 8192  # rows interleaved at a time, so that they stay in the processor'
 
 
 def write(path: Path, selection: Selection, options: ExportOptions, workers: Workers) -> str:
-    batches = workers.run("Points", partial(_vertices, selection), selection.parts().parts)
-    count = write_cloud(path, VERTEX, batches, [f"crs {selection.crs}"] if selection.crs else [])
+    batches = workers.run("Points", selection.read, selection.parts().parts)
+    count = write_cloud(
+        path, VERTEX, chain.from_iterable(map(_in_blocks, batches)), [f"crs {selection.crs}"] if selection.crs else []
+    )
     if not count:
         raise selection.empty()
     return f"{count:,} points"
@@ -63,5 +64,7 @@ def interleaved(columns: Points, row: np.dtype) -> np.ndarray:
     return rows
 
 
-def _vertices(selection: Selection, part: PointPart) -> np.ndarray:
-    return interleaved(selection.read(part), VERTEX)
+def _in_blocks(points: Points) -> Iterator[np.ndarray]:
+    """Small blocks reuse their memory. Fresh pages for a whole part would cost as much as decoding it."""
+    for start in range(0, len(points["x"]), 2 * _BLOCK):
+        yield interleaved({name: values[start : start + 2 * _BLOCK] for name, values in points.items()}, VERTEX)

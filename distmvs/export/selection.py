@@ -86,7 +86,7 @@ class Selection:
             kept &= self.clip.touches(_lattices(boxes))
         if not kept.any():
             raise self.empty()
-        return PlacedParts([part for part, keep in zip(parts, kept, strict=True) if keep], boxes[kept])
+        return PlacedParts([parts[index] for index in np.flatnonzero(kept)], boxes[kept])
 
     def empty(self) -> InputError:
         """The error for an export with nothing in it."""

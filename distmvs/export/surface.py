@@ -7,12 +7,15 @@ find the very same vertices on the face between them.
 from __future__ import annotations
 
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
-import open3d
 from scipy.spatial import KDTree
+
+from distmvs.extras import require
+
+open3d: Any = require("open3d", "mesh")
 
 CELL = 256  # voxels a side
 REACH = 2  # in voxels: how far a point has a say

@@ -52,7 +52,7 @@ class Chunk:
 
 class Piece(NamedTuple):
     chunk: Chunk
-    count: int  # of its points to show
+    points: int  # how many of its points to show
     spacing: float  # between those, in world units
 
 

@@ -54,7 +54,7 @@ class Overview:
 
     def from_camera_frame(self, xyz: np.ndarray) -> np.ndarray:
         crs = self.result.crs
-        return convert(xyz, self.result.camera_crs, crs) if crs else xyz
+        return convert(xyz, self.result.camera_crs or crs, crs) if crs else xyz
 
     @cached_property
     def axes(self) -> np.ndarray:

@@ -33,9 +33,10 @@ def splat(pixels: np.ndarray, nearness: np.ndarray, rgb: np.ndarray, width: int,
     keys = np.empty((len(shown), 8), np.uint8)  # the colour rides in the low bytes of each point's rank
     keys[:, :3], keys[:, 3] = rgb.take(shown, axis=0), 1
     keys.view("<f4")[:, 1] = nearness + 1e-3 * nearness.max() + 1e-30
-    best = np.zeros(height * width, "<f8")
-    np.maximum.at(best, y.take(shown).astype(np.intp) * width + x.take(shown).astype(np.intp), keys.view("<f8").ravel())
-    best = best.reshape(height, width)
+    best = np.zeros((height, width), "<f8")
+    np.maximum.at(
+        best.ravel(), y.take(shown).astype(np.intp) * width + x.take(shown).astype(np.intp), keys.view("<f8").ravel()
+    )
     closed = cv2.morphologyEx(best, cv2.MORPH_CLOSE, np.ones((3, 3), np.uint8))
     layers = np.where(best > 0, best, closed).view(np.uint8).reshape(height, width, 8)
     return np.where(layers[..., 3:4] > 0, layers[..., :3], np.array(BACKGROUND, np.uint8))

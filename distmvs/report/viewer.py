@@ -119,11 +119,11 @@ class Session:
 
     def _add_controls(self) -> None:
         gui, names = self._client.gui, list(self._viewer.overview.result.views)
-        self._status = gui.add_text("Points", "", disabled=True)
+        self._status: Any = gui.add_text("Points", "", disabled=True)
         if not names:
             return
         number = gui.add_slider("View", 1, max(len(names), 2), 1, 1)
-        name = gui.add_text("Photo", names[0], disabled=True)
+        name: Any = gui.add_text("Photo", names[0], disabled=True)
 
         def look(_: object) -> None:
             index = min(int(number.value), len(names)) - 1

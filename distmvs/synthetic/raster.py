@@ -14,7 +14,9 @@ _LEVEL_STARTS = np.cumsum([0] + [(SIZE >> level) ** 2 for level in range(LEVELS)
 
 Vector = tuple[float, float, float]
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True}
-_inner = numba.njit(fastmath=True, forceinline=True, no_cpython_wrapper=True, _nrt=False, **_OPTIONS)
+_SHADING: dict[str, Any] = _OPTIONS | {"fastmath": True, "_nrt": False}
+_INLINED: dict[str, Any] = _SHADING | {"forceinline": True, "no_cpython_wrapper": True}
+_inner = numba.njit(**_INLINED)
 
 
 @numba.njit(cache=True, nogil=True, **_OPTIONS)
@@ -183,7 +185,7 @@ def _radiance(surface: Any, plane: np.ndarray, eye: Any, ray: Vector, depth: flo
     )
 
 
-@numba.njit(cache=True, nogil=True, fastmath=True, _nrt=False, **_OPTIONS)
+@numba.njit(cache=True, nogil=True, **_SHADING)
 def shade(
     winner: np.ndarray,  # [H * SAMPLES, W * SAMPLES] triangles, -1 in the sky; used up
     inverse_depth: np.ndarray,  # the same shape

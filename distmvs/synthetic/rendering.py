@@ -56,7 +56,7 @@ class Sensor(NamedTuple):
         height, width = colour.shape[:2]
         gain = 255 * np.exp(self.exposure_change * (rng.normal() + rng.normal(0, 0.2, 3)))
         x, y = (np.linspace(-1, 1, count, dtype=np.float32) ** 2 / 2 for count in (width, height))
-        image = cv2.transform(colour, np.outer(gain, [0.3, 0.59, 0.11]) if self.grey else np.diag(gain))
+        image: np.ndarray = cv2.transform(colour, np.outer(gain, [0.3, 0.59, 0.11]) if self.grey else np.diag(gain))
         image *= (1 - np.float32(self.vignetting) * (x + y[:, None]))[..., None]
         if self.blur:
             image = cv2.GaussianBlur(image, (0, 0), self.blur * rng.uniform(0.8, 1.25))
@@ -124,5 +124,5 @@ class Stage:
             scene = (self._planes, mesh.surface_index, mesh.surfaces, self._world)
             raster.shade(winner, nearest, top, camera.centre, rays, *scene, colour[rows], depth[rows])
         rgb = sensor.develop(colour, rng)
-        photo = Photo(name, xxhash.xxh3_64_hexdigest(rgb), rgb, camera)
+        photo = Photo(name, xxhash.xxh3_64_hexdigest(rgb.tobytes()), rgb, camera)
         return RenderedView(photo, DepthMap(depth, normal.copy(), (depth > 0).astype(np.float32), camera))

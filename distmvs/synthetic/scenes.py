@@ -152,7 +152,7 @@ def read_views(folder: str | Path) -> Iterator[RenderedView]:
         known = (depth > 0).astype(np.float32)
         code = np.asarray(cv2.imread(f"{stem}.normal.png", cv2.IMREAD_UNCHANGED))[..., ::-1]
         truth = DepthMap(depth, (code / np.float32(32767) - 1) * known[..., None], known, camera)
-        yield RenderedView(Photo(name, xxhash.xxh3_64_hexdigest(rgb), rgb, camera), truth)
+        yield RenderedView(Photo(name, xxhash.xxh3_64_hexdigest(rgb.tobytes()), rgb, camera), truth)
 
 
 def _write_view(folder: Path, view: RenderedView) -> None:

@@ -132,7 +132,7 @@ class Builder:
         return Mesh(np.concatenate(self._triangles), index, np.array(self._surfaces, SURFACE))
 
     def pick(self, choices: Sequence[int]) -> int:
-        return choices[self.rng.integers(len(choices))]
+        return choices[int(self.rng.integers(len(choices)))]
 
     def between(self, low: float, high: float) -> float:
         """Uniform in the logarithm."""

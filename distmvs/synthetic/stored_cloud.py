@@ -37,8 +37,10 @@ def store_cloud(
                 record["low"] + record["high"],
                 strict=True,
             )
-            lines.append({"path": path, "cell": cell, "points": len(piece), "bytes": len(data), **dict(corners)})
-    summary = {
+            lines.append(
+                {"path": path, "cell": cell, "points": len(piece), "bytes": (location / path).size(), **dict(corners)}
+            )
+    summary: dict[str, object] = {
         "points": sum(line["points"] for line in lines),
         "views": 0,
         "left_out": {},

@@ -49,7 +49,7 @@ def _read_folder(folder: Path) -> list[np.ndarray]:
     paths = sorted(path for path in folder.glob("*") if path.suffix.lower() in (".jpg", ".jpeg", ".png"))
     if not paths:
         raise InputError(folder, "holds no JPEG or PNG images", "Give a folder of texture images")
-    images = []
+    images: list[np.ndarray] = []
     for path in paths:
         image = cv2.imread(str(path), cv2.IMREAD_COLOR)
         if image is None:

@@ -64,11 +64,11 @@ def test_detail_is_full_nearby_thinner_further_off_and_within_its_budget(tmp_pat
     source = Detail(store_cloud(tmp_path, [(xyz, np.zeros_like(xyz), np.zeros_like(xyz))], 0.1, 16), 2.0)
     eye = np.array([5e5 + 20, 5e6 + 10, 2])
     pieces = list(source.pieces(Standpoint(eye, np.array([1.0, 0, 0]), 0.5, 200)))
-    assert pieces[0].count == len(pieces[0].chunk.rgb) and max(piece.spacing for piece in pieces) == 0.4
+    assert pieces[0].points == len(pieces[0].chunk.rgb) and max(piece.spacing for piece in pieces) == 0.4
     assert min(piece.chunk.centre[0] for piece in pieces) > eye[0] - 4
     shown = pieces[0].chunk.offsets + pieces[0].chunk.centre
     np.testing.assert_allclose(shown, shown.round(1), atol=1e-4, rtol=0)
     monkeypatch.setattr(detail, "POINT_BUDGET", 10_000)
     assert (
-        5000 < sum(piece.count for piece in source.pieces(Standpoint(eye, np.array([1.0, 0, 0]), 0.5, 200))) <= 10_000
+        5000 < sum(piece.points for piece in source.pieces(Standpoint(eye, np.array([1.0, 0, 0]), 0.5, 200))) <= 10_000
     )
