@@ -122,12 +122,13 @@ class Run:
             if not graph.ready:
                 return graph
             self._say_what_to_expect(graph)
-            if failed := self._scheduler.run(graph, self._tick):
+            failed = self._scheduler.run(graph, self._tick)
+            stock.list_again()
+            if failed:
                 assert failed.keys() <= plan.views.keys(), failed
                 scene = _without(scene, failed)
                 plan = self._plan_again(scene, failed)
                 continue
-            stock.list_again()
             lost = [path for path in graph.result_paths() if not stock.is_sound(path)]
             if not lost:
                 return graph

@@ -216,6 +216,8 @@ class Scheduler:
             self._suspect(node, "ran out of memory", was_alone)
 
     def _repair(self, reader: Node, error: DamagedObject) -> None:
+        if reader.superseded:
+            return
         path = error.subject.removeprefix(str(self._graph.stock.out)).lstrip("/")
         if self._graph.remake(reader if path == reader.path else self._graph.nodes[path], reader):
             self._progress.damaged(path, error.cause)

@@ -34,6 +34,7 @@ _IDLE_AGENT = "/bin/sh -c 'exec cat'"
 _LEAN = {
     "RAY_enable_metrics_collection": "0",
     "RAY_worker_niceness": "0",  # workers keep the priority that the run was started with
+    "RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1",  # it prints a stack dump on SIGTERM
     "RAY_event_stats": "0",
     "RAY_task_events_report_interval_ms": "0",
     "RAY_enable_worker_prestart": "0",
@@ -71,7 +72,7 @@ def quiet_start(agents: bool = False) -> Iterator[None]:
     Without `agents` they also have no metrics and no runtime environments, which saves seconds.
     """
     with ExitStack() as stack:
-        stack.enter_context(_environment(quiet_environment()))
+        stack.enter_context(environment(quiet_environment()))
         from ray._private import node, ray_constants, services
 
         stack.enter_context(_replaced(ray_constants, "ENABLE_RAY_CLUSTER", False))  # in case Ray was imported before
@@ -79,7 +80,7 @@ def quiet_start(agents: bool = False) -> Iterator[None]:
         for starter in ("start_api_server", "start_monitor", *(() if agents else ("start_log_monitor",))):
             stack.enter_context(_replaced(node.Node, starter, lambda *_, **__: None))
         if not agents:
-            stack.enter_context(_environment(_LEAN))
+            stack.enter_context(environment(_LEAN))
             stack.enter_context(_replaced(services, "start_ray_process", _without_agents(services.start_ray_process)))
         yield
 
@@ -90,7 +91,7 @@ def private_ray(agents: bool = False, **options: Any) -> Iterator[None]:
     with ExitStack() as stack:
         folder = tempfile.mkdtemp(prefix="ray", dir="/tmp")  # short, since it holds sockets
         stack.callback(shutil.rmtree, folder, ignore_errors=True)
-        stack.enter_context(_environment(WORKER_ENVIRONMENT))
+        stack.enter_context(environment(WORKER_ENVIRONMENT))
         stack.enter_context(quiet_start(agents))
         import ray
 
@@ -123,7 +124,7 @@ def connected(address: str | None, **private_options: Any) -> Iterator[None]:
         with private_ray(**private_options):
             yield
         return
-    with _environment({"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}):
+    with environment({"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}):
         import ray
     if ray.is_initialized():
         yield
@@ -222,7 +223,8 @@ def _name(process: psutil.Process) -> str:
 
 
 @contextmanager
-def _environment(values: dict[str, str]) -> Iterator[None]:
+def environment(values: dict[str, str]) -> Iterator[None]:
+    """These variables, for the block."""
     before = {name: os.environ.get(name) for name in values}
     os.environ.update(values)
     try:

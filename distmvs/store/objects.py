@@ -27,7 +27,7 @@ class StoredObject:
                 return cls(location, location.size())
             data = location.read_bytes()
         except FileNotFoundError:
-            raise DamagedObject(location, "is missing") from None
+            raise DamagedObject(location, "is missing", "`distmvs run` makes it again") from None
         return cls(location, len(data), data)
 
     @property
