@@ -24,7 +24,7 @@ from ray._private import node, services
 from ray.scripts.scripts import main
 
 def start(command, kind, *arguments, start=services.start_ray_process, **options):
-    return start(command + ["--modules-to-load=JobHead"] * (kind == "dashboard"), kind, *arguments, **options)
+    return start(command + ["--modules-to-load=JobHead,NodeHead"] * (kind == "dashboard"), kind, *arguments, **options)
 
 services.start_ray_process = start
 node.Node.start_ray_client_server = lambda self: None

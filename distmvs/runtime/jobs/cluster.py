@@ -47,7 +47,7 @@ class Cluster:
         for noisy in ("ray.dashboard.modules.dashboard_sdk", "ray.dashboard.modules.job.sdk", "ray._private"):
             logging.getLogger(noisy).setLevel(logging.ERROR)
         # Ray's client prefers the environment's address to the one that it is given.
-        with self._explained(), session._environment({"RAY_API_SERVER_ADDRESS": self.address}):
+        with self._explained(), session.environment({"RAY_API_SERVER_ADDRESS": self.address}):
             try:
                 self._client = _Client(self.address)
                 about = self._client._do_request("GET", "/api/version").json()

@@ -28,7 +28,7 @@ def train_on_ray(job: TrainJob, address: str | None = None) -> checkpoint.Progre
     is_private = session.is_private(address)
     with (
         session.connected(address, agents=True),
-        session._environment(_TRAIN_SETTINGS),
+        session.environment(_TRAIN_SETTINGS),
         tempfile.TemporaryDirectory(prefix="distmvs-train-") as folder,  # for Ray Train's controller alone
     ):
         import ray

@@ -35,7 +35,8 @@ def depth_settings(config: Config) -> dict[str, Any]:
 
 def make_depth(scene: Scene, store: Location, config: Config, progress: bool = False) -> tuple[Result, float]:
     """The run, and the core-seconds that its maps took, whether they are new or reused."""
-    usual = config.model_copy(update={"fusion": FusionConfig()})
+    runtime = config.runtime.model_copy(update={"report": False})
+    usual = config.model_copy(update={"fusion": FusionConfig(), "runtime": runtime})
     result = reconstruct(scene, store, usual, progress=progress, make_worker=CostedWorker)
     costs = [cost for view in result.views.values() if (cost := _cost(store, view.path)) is not None]
     return result, sum(costs) * len(result.views) / len(costs)

@@ -75,7 +75,7 @@ def _run_trials(job: Search, subject: Subject, earlier: list[Trial], ended: Call
     logging.getLogger("ray.tune").setLevel(logging.CRITICAL)  # failures are in the ledger, without their secrets
     trainable = tune.with_parameters(Rounds, subject=subject, time_weight=job.time_weight)
     # Trials leave nothing in Tune's own folder, so the nodes need not share it.
-    with tempfile.TemporaryDirectory(prefix="distmvs-tune-") as folder, session._environment(_TUNE_SETTINGS):
+    with tempfile.TemporaryDirectory(prefix="distmvs-tune-") as folder, session.environment(_TUNE_SETTINGS):
         tune.Tuner(
             tune.with_resources(trainable, {"CPU": job.cpus_per_trial, "GPU": job.gpus_per_trial}),
             tune_config=tune.TuneConfig(
