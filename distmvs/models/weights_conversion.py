@@ -3,6 +3,8 @@
 import hashlib
 import io
 import warnings
+import zipfile
+from collections import OrderedDict
 
 import torch
 from torch import Tensor
@@ -14,6 +16,7 @@ from distmvs.models.network_spec import read_weights_file, trainable_spec
 from distmvs.models.weights import save_network
 
 _WRAPPERS = ("model", "state_dict")  # keys under which trainers keep the tensors
+_BOOKKEEPING = ("pytorch_lightning.", "argparse.Namespace")  # classes that trainers save beside them
 
 
 def convert(model: str, checkpoint: Location, out: Location) -> Network:
@@ -27,10 +30,13 @@ def convert(model: str, checkpoint: Location, out: Location) -> Network:
 
 
 def _tensors(data: bytes, file: Location) -> dict[str, Tensor]:
-    """`weights_only` keeps the file from running code."""
+    """`weights_only` keeps the file from running code. A trainer's own classes are read as plain tables."""
     remedy = "Give the authors' .pth or .ckpt file"
     try:
-        with warnings.catch_warnings(action="ignore"):
+        is_zip = zipfile.is_zipfile(io.BytesIO(data))
+        named = torch.serialization.get_unsafe_globals_in_checkpoint(io.BytesIO(data)) if is_zip else []
+        stand_ins = torch.serialization.safe_globals([(OrderedDict, n) for n in named if n.startswith(_BOOKKEEPING)])
+        with stand_ins, warnings.catch_warnings(action="ignore"):
             content = torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
     except Exception as error:  # torch raises nearly any kind for a damaged file
         raise InputError(file, "is damaged, or is not a PyTorch checkpoint of plain tensors", remedy) from error

@@ -39,11 +39,14 @@ class Part:
         return self.items[rng.integers(len(self.items))]
 
 
-def make_batch(parts: Sequence[Part], recipe: Recipe, seed: int, step: int, augment: bool = True) -> Batch:
-    rng = np.random.default_rng([int(not augment), seed, step])
-    samples = [_draw_sample(parts, recipe, step, rng, augment) for _ in range(recipe.batch_size)]
+def make_batch(
+    parts: Sequence[Part], recipe: Recipe, seed: int, step: int, augment: bool = True, share: slice = slice(None)
+) -> Batch:
+    """`share` picks some of the step's samples, each of which has random numbers of its own."""
     rigs, images, depths, visible = [], [], [], []
-    for (reference, *sources), depth_range in samples:
+    for sample in range(recipe.batch_size)[share]:
+        rng = np.random.default_rng([int(not augment), seed, step, sample])
+        (reference, *sources), depth_range = _draw_sample(parts, recipe, step, rng, augment)
         rigs.append(Rig.of(reference.camera, [source.camera for source in sources], depth_range))
         photos = [view.rgb for view in (reference, *sources)]
         images.append(_vary_colours(photos, rng) if augment else [photo / np.float32(255) for photo in photos])
@@ -67,18 +70,21 @@ class _Steps(Dataset):
     parts: Sequence[Part]
     recipe: Recipe
     seed: int
+    share: slice
 
     def __getitem__(self, step: int) -> Batch | InputError:
         try:
-            return make_batch(self.parts, self.recipe, self.seed, step)
+            return make_batch(self.parts, self.recipe, self.seed, step, share=self.share)
         except InputError as error:
             return error  # raised in a loader's process, it would arrive as a traceback
 
 
-def batches(parts: Sequence[Part], recipe: Recipe, seed: int, steps: range, loaders: int) -> Iterator[Batch]:
+def batches(
+    parts: Sequence[Part], recipe: Recipe, seed: int, steps: range, loaders: int, share: slice = slice(None)
+) -> Iterator[Batch]:
     """The batches of those steps, made ahead by so many processes. Their number changes no sample."""
     context = "fork" if loaders else None
-    source = _Steps(parts, recipe, seed)
+    source = _Steps(parts, recipe, seed, share)
     for batch in DataLoader(source, None, sampler=steps, num_workers=loaders, multiprocessing_context=context):
         if isinstance(batch, InputError):
             raise batch

@@ -1,11 +1,14 @@
 """What a training leaves in its folder, and resumes from."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+import xxhash
+
 from distmvs.errors import InputError
 from distmvs.location import Location
-from distmvs.models.network import Network
+from distmvs.models.network import Batch, Network
 from distmvs.models.weights import load_renamed, read_tensors, save_network, write_tensors
 from distmvs.training import curves
 from distmvs.training.config import TrainConfig
@@ -22,6 +25,13 @@ class Progress:
     step: int = 0
     cpu_seconds: float = 0.0
     history: list[dict[str, float]] = field(default_factory=list)  # a row for each validation
+    validated_on: str = ""  # a digest of the validation samples, which a change of data or recipe changes
+    first_comparable: int = 0  # the first row that was validated on those
+
+    def note_validation(self, samples: Sequence[Batch]) -> None:
+        digest = xxhash.xxh3_64_hexdigest(b"".join(sample.visible.cpu().numpy().tobytes() for sample in samples))
+        if digest != self.validated_on:
+            self.validated_on, self.first_comparable = digest, len(self.history)
 
     def share_done(self, config: TrainConfig) -> float:
         by_time = self.cpu_seconds / 60 / config.cpu_minutes if config.cpu_minutes else 0
@@ -29,7 +39,7 @@ class Progress:
 
     @property
     def best(self) -> dict[str, float]:
-        return max(reversed(self.history), key=lambda row: row[SCORE])
+        return max(reversed(self.history[self.first_comparable :] or self.history), key=lambda row: row[SCORE])
 
 
 def save(out: Location, config: TrainConfig, network: Network, optimiser: Optimiser, progress: Progress) -> None:

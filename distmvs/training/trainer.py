@@ -4,6 +4,7 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Callable
+from functools import partial
 from statistics import fmean
 
 import cv2
@@ -22,16 +23,20 @@ from distmvs.training.config import TrainConfig
 from distmvs.training.data import split_data, with_default_pool
 from distmvs.training.optimiser import Optimiser
 from distmvs.training.step import train_step, validate
+from distmvs.training.team import Team
 
 _GPU_LOADERS = 4
 
 
 def train(
-    config: TrainConfig, out: Location, report: Callable[[dict[str, float]], None] = lambda row: None
+    config: TrainConfig,
+    out: Location,
+    report: Callable[[dict[str, float]], None] = lambda row: None,
+    team: Team | None = None,
 ) -> checkpoint.Progress:
     """Start, or go on from the checkpoint in `out`. `report` gets a row of figures after each validation."""
     cv2.setNumThreads(0)  # crops are too small to share between threads
-    spec = trainable_spec(config.model)
+    spec, team = trainable_spec(config.model), team or Team()
     device = open_device(_uses_gpu(config), torch.get_num_threads())
     network = build_network(spec, config).to(device.name)
     recipe = choose_recipe(network, config)
@@ -43,23 +48,27 @@ def train(
         make_batch([held_out], one, 0, index, augment=False).to(device.name)
         for index in range(config.validation_samples)
     ]
+    progress.note_validation(samples)
     settings = spec.settings()
     assert isinstance(settings, NetworkSettings)
 
     loaders = _GPU_LOADERS * (device.name != "cpu") if config.loaders is None else config.loaders
-    stream = batches(parts, recipe, config.seed, range(progress.step, config.steps), loaders)
+    stream = batches(parts, recipe, config.seed, range(progress.step, config.steps), loaders, team.share)
     losses: dict[str, list[float]] = defaultdict(list)
     started = time.process_time() - progress.cpu_seconds
     while progress.share_done(config) < 1:
         step = progress.step
         batch = next(stream).to(device.name)
         torch.manual_seed(hash((config.seed, step)))
-        figures = train_step(network, optimiser, batch, recipe, step, progress.share_done(config))
+        shared = partial(team.share_gradients, batch)
+        figures = train_step(network, optimiser, batch, recipe, step, progress.share_done(config), shared)
+        figures = team.mean(figures | {"cpu_seconds": time.process_time() - started})
+        cpu_seconds = figures.pop("cpu_seconds")
         if not math.isfinite(figures["loss"]):
             raise _diverged(out, step, progress)
         for name, value in figures.items():
             losses[name].append(value)
-        progress.step, progress.cpu_seconds = step + 1, time.process_time() - started
+        progress.step, progress.cpu_seconds = step + 1, cpu_seconds
         if progress.step % config.validate_every == 0 or progress.share_done(config) == 1:
             if not all(value.isfinite().all() for value in network.state_dict().values()):
                 raise _diverged(out, step, progress)
@@ -67,7 +76,8 @@ def train(
             row |= {name: fmean(values) for name, values in losses.items()}
             progress.history.append(row | validate(network, samples, settings, device))
             losses.clear()
-            checkpoint.save(out, config, network, optimiser, progress)
+            if team.rank == 0:
+                checkpoint.save(out, config, network, optimiser, progress)
             report(progress.history[-1])
     return progress
 

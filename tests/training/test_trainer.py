@@ -117,3 +117,11 @@ def test_the_command_needs_no_data_nor_ray_nor_pycolmap(tmp_path):
     assert f"models.rmvsnet.weights={out / 'weights.safetensors'}" in done.stdout
     assert [row["step"] for row in csv.DictReader((out / "curves.csv").read_text().splitlines())] == ["1", "2"]
     assert {"loss", "within_1px"} <= set(ElementTree.parse(out / "curves.svg").getroot().itertext())
+
+
+def test_scores_from_other_validation_crops_do_not_choose_the_weights(pool, tmp_path, monkeypatch):
+    scores = iter([90, 80, 50])
+    monkeypatch.setattr("distmvs.training.trainer.validate", lambda *_: {"within_1px": next(scores)})
+    for steps, recipe, kept in ((1, RECIPE, 1), (2, RECIPE, 1), (3, RECIPE | {"sources": 1}, 3)):
+        train(settings(pool, steps=steps, recipe=recipe), Location.of(tmp_path))
+        assert read_tensors(Location.of(tmp_path / "weights.safetensors"))[1]["origin"]["step"] == kept

@@ -5,9 +5,19 @@ from itertools import pairwise
 
 from torch import Tensor, nn
 
+from distmvs.models.layers.precision import full_precision
+
+
+class _Conv3d(nn.Conv3d):
+    def forward(self, x: Tensor) -> Tensor:
+        # On a CPU, torch 2.13 gives wrong bfloat16 weight gradients for a volume that is exactly two deep.
+        if self.training and x.is_cpu and x.shape[2] == 2:
+            return full_precision(super().forward)(x.float())
+        return super().forward(x)
+
 
 def conv3d_bn_relu(inputs: int, outputs: int, kernel: int = 3, stride: int = 1) -> nn.Sequential:
-    convolution = nn.Conv3d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
+    convolution = _Conv3d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
     return nn.Sequential(convolution, nn.BatchNorm3d(outputs), nn.ReLU(inplace=True))
 
 
@@ -25,7 +35,7 @@ class UNet3d(nn.Module):
         self.down = nn.ModuleList(conv3d_bn_relu(i, o, stride=2) for i, o in pairwise(trunk))
         self.up = nn.ModuleList(nn.ConvTranspose3d(i, o, 3, 2, 1, bias=False) for o, i in pairwise(widths))
         self.up_norm = nn.ModuleList(nn.BatchNorm3d(width) for width in widths[:-1])
-        self.logit = nn.Conv3d(widths[0], 1, 3, padding=1, bias=False)
+        self.logit = _Conv3d(widths[0], 1, 3, padding=1, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
         """[B, C, D, H, W] of any size to logits [B, D, H, W]."""

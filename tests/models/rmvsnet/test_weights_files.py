@@ -1,5 +1,6 @@
 """Weights files and converted checkpoints: what is accepted, and what is refused by name."""
 
+import argparse
 import os
 import subprocess
 import sys
@@ -122,3 +123,9 @@ def test_the_authors_weights_find_depth_after_conversion(tmp_path, facade):
     assert load_network(RMVSNet, out).architecture == RMVSNet.presets["paper"]
     depth, truth = load(out, planes=48, refine=False).estimate(reference, sources, limits).depth, truth[2::4, 2::4]
     assert (abs(depth - truth) < 0.05 * truth)[truth > 0].mean() > 0.5
+
+
+def test_a_trainers_settings_beside_the_tensors_are_passed_over(tmp_path):
+    torch.save({"arguments": argparse.Namespace(rate=1), "model": {"a": torch.ones(1)}}, tmp_path / "run.ckpt")
+    with pytest.raises(InputError, match="does not fit this network"):
+        convert("rmvsnet", Location.of(tmp_path / "run.ckpt"), Location.of(tmp_path / "out"))
