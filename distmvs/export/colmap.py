@@ -89,7 +89,10 @@ def write(folder: Path, selection: Selection, options: ExportOptions, workers: W
         raise selection.empty()
 
     _write_lists(folder, views, offset, np.concatenate(sparse), np.concatenate(sightings))
-    _save(folder / "frame.json", json.dumps({"offset": offset.tolist(), "crs": result.camera_crs}).encode())
+    _save(
+        folder / "frame.json",
+        json.dumps({"offset": offset.tolist(), "crs": result.camera_crs or selection.crs}).encode(),
+    )
     stated = "; add {:.12g}, {:.12g}, {:.12g} to its coordinates".format(*offset) if offset.any() else ""
     return f"{len(views):,} views and {count:,} points{stated}"
 

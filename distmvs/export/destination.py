@@ -10,6 +10,8 @@ from pathlib import Path, PurePosixPath
 from distmvs.errors import InputError
 from distmvs.location import Location
 
+_SCRATCH = ".distmvs-"
+
 
 @contextmanager
 def staged(target: Location, is_folder: bool, overwrite: bool) -> Iterator[Path]:
@@ -19,7 +21,8 @@ def staged(target: Location, is_folder: bool, overwrite: bool) -> Iterator[Path]
     try:
         if place:
             place.parent.mkdir(parents=True, exist_ok=True)
-        scratch = tempfile.TemporaryDirectory(".partial", ".distmvs-", place and place.parent)
+        beside = place if place is None or place.is_dir() else place.parent  # on the target's own disk
+        scratch = tempfile.TemporaryDirectory(".partial", _SCRATCH, beside)
     except OSError as error:
         raise InputError(target, f"cannot be written ({error.strerror})", "Check the path and your rights") from None
     with scratch as folder:
@@ -50,7 +53,7 @@ def _require_free(target: Location, is_folder: bool, overwrite: bool) -> None:
     if target.fs.isdir(target.path) != is_folder:
         found, needed = ("file", "folder") if is_folder else ("folder", "file")
         raise InputError(target, f"is a {found}, and this export is a {needed}", "Give another name")
-    if not overwrite and (not is_folder or target.listing()):
+    if not overwrite and (not is_folder or any(not name.startswith(_SCRATCH) for name in target.listing())):
         raise InputError(target, "already exists", "Give another name, or --overwrite")
 
 

@@ -22,8 +22,8 @@ _VOXEL_SPACINGS = 1.5  # the default voxel, in point spacings
 def write(path: Path, selection: Selection, options: ExportOptions, workers: Workers) -> str:
     spacing, parts = selection.spacing, selection.parts()
     voxel = options.resolution or float(f"{_VOXEL_SPACINGS * spacing:.2g}")
-    if not 0.99 * spacing <= voxel <= 16.1 * spacing:
-        remedy = f"Give from {spacing:.3g} to {16 * spacing:.3g}, and --simplify for a lighter mesh"
+    if not 0.99 * spacing <= voxel <= 8.05 * spacing:
+        remedy = f"Give from {spacing:.3g} to {8 * spacing:.3g}, and --simplify for a lighter mesh"
         raise InputError("--resolution", f"is {voxel:g}, and the points lie {spacing:.3g} apart", remedy)
     cells = list(parts.by_cell(CELL * voxel, REACH * voxel, axes=3).items())
     offset = selection.offset_for_float32()

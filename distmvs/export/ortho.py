@@ -62,7 +62,8 @@ def _patch(grid: HeightGrid, images: str | None, task: tuple[Tile, list[Source]]
     spots = _Spots(origin, np.ascontiguousarray((xyz - origin).T, np.float32), up / np.linalg.norm(up))
 
     some = spots._replace(offsets=spots.offsets[:, :: max(len(xyz) // 4000, 1)])
-    ranked = sorted(sources, key=lambda source: -some.seen_by(source.view.camera, 1.0)[2].max(initial=0))
+    footprint = grid.selection.result.point_spacing
+    ranked = sorted(sources, key=lambda source: -some.seen_by(source.view.camera, footprint)[2].max(initial=0))
     sums, total = np.zeros((len(xyz), 3), np.float32), np.zeros(len(xyz), np.float32)
     read = 0
     for source in ranked:

@@ -1,9 +1,12 @@
 import copy
+import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+import distmvs
 from distmvs.export.workers import Workers
 from distmvs.report import overview, pictures
 from distmvs.report.overview import Overview
@@ -24,6 +27,14 @@ def test_a_run_leaves_a_report_that_leads_with_its_problems_and_keeps_names_as_t
     assert len(widths) == 2 + 2 * 4 and min(widths) > 100
     for expected in ("photometric", f"{troubled.summary['survivors']['agreed']:,}", "refine", "fusion.min_views"):
         assert expected in page.locator("body").text_content()
+
+
+def test_a_run_without_a_cloud_leaves_a_report_with_the_cause(troubled, tmp_path):
+    shutil.copytree(troubled.location.path, tmp_path / "out", ignore=shutil.ignore_patterns("manifest.json"))
+    settings = {"model": "photometric", "runtime.in_process": True, "scene.check_poses": False, "fusion.min_views": 20}
+    with pytest.raises(distmvs.DistmvsError):
+        distmvs.reconstruct(Path(troubled.location.path).with_name("scene"), tmp_path / "out", settings)
+    assert "fusion.min_views=20 asks for more views" in (tmp_path / "out" / "report.html").read_text()
 
 
 def test_the_report_of_20_000_views_stays_small(troubled):
