@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import time
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from distmvs.result import Result
 
 _RADIUS = 10.0  # of the scene in the browser, whatever its unit
 _SETTLE_SECONDS = 0.2
+_PREVIEW_SECONDS = 1.5
 _FRUSTUM_EDGES = [(0, 1), (0, 2), (0, 3), (0, 4), (1, 2), (2, 3), (3, 4), (4, 1)]
 
 
@@ -37,6 +39,8 @@ class Viewer:
 
         self.server = server = PrivateServer(port)
         server.gui.configure_theme(dark_mode=True, show_logo=False, show_share_button=False)
+        server.scene.configure_environment_map(None)  # points are not lit, and lights delay the first picture
+        server.scene.configure_default_lights(enabled=False, cast_shadow=False)
         server.initial_camera.position = (0, -1.25 * _RADIUS, 1.45 * _RADIUS)
         server.initial_camera.look_at = (0, 0, 0)
         server.initial_camera.fov = np.radians(55)
@@ -98,8 +102,11 @@ class Session:
     def _follow(self) -> None:
         viewer, client = self._viewer, self._client
         overview = viewer.overview
-        self._base = self._add_points("/overview", viewer.shown(overview.xyz), overview.rgb, viewer.overview_spacing)
+        xyz, spacing = viewer.shown(overview.xyz), viewer.overview_spacing
+        self._add_points("/overview", xyz[::16], overview.rgb[::16], 4 * spacing)  # quick on a slow link or screen
         self._add_controls()
+        time.sleep(_PREVIEW_SECONDS)
+        self._base = self._add_points("/overview", xyz, overview.rgb, spacing)
         client.camera.min_orbit_distance = overview.result.point_spacing * viewer.scale
         client.camera.on_update(lambda _: self._moved.set())
         self._moved.set()
