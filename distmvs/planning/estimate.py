@@ -6,7 +6,7 @@ from dataclasses import dataclass
 # Per megapixel of reference views, from the start of a run to its fused points.
 CORE_SECONDS = {"photometric": 3.5}
 OTHER_MODEL_CORE_SECONDS = 12.0
-POSE_CORE_SECONDS = 8.0  # per photo that has no pose yet
+POSE_CORE_SECONDS = 5.0  # per photo that has no pose yet
 START_UP_SECONDS = 2.5
 TILE_BYTES_PER_PIXEL = 6.0
 FIRST_MAP_SHARE = 0.25  # of a tile's pixels, since first maps have about half the width

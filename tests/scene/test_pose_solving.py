@@ -1,5 +1,7 @@
 """Folders that hold only photos."""
 
+from dataclasses import replace
+
 import ground
 import numpy as np
 import pyproj
@@ -82,3 +84,14 @@ def test_alignment_survives_a_bad_fix_and_a_single_strip(rows):
     assert fit.scale == pytest.approx(25, rel=0.01) and fit.is_one_line == (rows == 1)
     assert Rotation.from_matrix(fit.rotation @ turn.T).magnitude() < 0.02
     assert align_to_gps(true / 1000, rotations, rng.normal(0, 3, true.shape)) is None
+
+
+def test_a_nadir_flight_keeps_its_exif_focal_length(tmp_path):
+    posed = replace(ground.flight(wobble=0.3), size=(320, 180))
+    for (name, pixels), pose in zip(ground.photos_of(posed).items(), posed.poses.values(), strict=True):
+        exif = exif_at(np.linalg.inv(pose)[:3, 3] + SITE)
+        exif.get_ifd(0x8769)[0xA405] = 34
+        save_photos(tmp_path, {f"{name}.jpg": pixels}, exif=exif)
+    scene = read_scene(tmp_path)
+    assert scene.views[0].camera.fx == pytest.approx(34 / 36 * 320) and "look one way" in scene.notes[-1]
+    assert np.median(scene.points.xyz[:, 2]) == pytest.approx(SITE[2], abs=1)

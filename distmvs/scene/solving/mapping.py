@@ -27,6 +27,7 @@ from distmvs.scene.solving.photo_set import PhotoSet
 MAX_SIZE = 3200
 UPSAMPLED_UP_TO = 1600  # smaller photos are doubled for SIFT
 MAX_FEATURES = 6000
+PARALLEL_WITHIN = 5  # degrees from the mean viewing direction
 MAX_THREADS = 16  # each holds a photo's scale space, about 0.6 GB
 _CAMERA_TAGS = (Tag.Make, Tag.Model)
 _LENS_TAGS = (
@@ -45,7 +46,8 @@ class Solution(NamedTuple):
 class _Copy(NamedTuple):
     name: str  # the photo's
     file: str
-    side: int
+    size: tuple[int, int]
+    focal: float | None  # in the copy's pixels, where COLMAP would misjudge it
     camera: Hashable  # equal for photos that share a calibration
     position: tuple[float, float, float] | None
 
@@ -70,8 +72,10 @@ def solve(photo_set: PhotoSet, scratch: Path) -> Solution:
     for group in groups.values():
         extraction = pycolmap.FeatureExtractionOptions(num_threads=threads, max_image_size=MAX_SIZE)
         extraction.sift.max_num_features = MAX_FEATURES
-        extraction.sift.first_octave = -1 if group[0].side <= UPSAMPLED_UP_TO else 0
+        extraction.sift.first_octave = -1 if max(group[0].size) <= UPSAMPLED_UP_TO else 0
         reader = pycolmap.ImageReaderOptions(camera_model="RADIAL", mask_path=scratch / "masks")
+        if focal := group[0].focal:
+            reader.camera_params = f"{focal},{group[0].size[0] / 2},{group[0].size[1] / 2},0,0"
         names = [copy.file for copy in group]
         pycolmap.extract_features(database, scratch / "images", names, pycolmap.CameraMode.SINGLE, reader, extraction)
 
@@ -85,14 +89,17 @@ def solve(photo_set: PhotoSet, scratch: Path) -> Solution:
     pycolmap.match_image_pairs(database, pycolmap.FeatureMatchingOptions(num_threads=cores), pairing, verification)
 
     _say("placing the cameras")
-    options = pycolmap.IncrementalPipelineOptions(num_threads=cores, random_seed=0, extract_colors=False)
-    options.min_model_size = min(options.min_model_size, max(len(copies) // 2, 2))
-    options.triangulation.ignore_two_view_tracks = len(copies) > 8
-    models = pycolmap.incremental_mapping(database, scratch / "images", scratch / "models", options)
-    if not models:
+    model, caveats = _largest_model(scratch, len(copies), refine_focal=True), []
+    if not model:
         cause = f"no poses were found for its {len(photo_set.photos):,} photos"
         raise InputError(photo_set.folder, cause, "Use sharp photos, taken from different places, that overlap by 60%")
-    model = max(models.values(), key=lambda model: model.num_reg_images())
+    if _looks_one_way(model):
+        # A longer lens and a deeper scene then give the same photos, and the solver drifts between the two.
+        if all(camera.has_prior_focal_length for camera in model.cameras.values()):
+            model = _largest_model(scratch, len(copies), refine_focal=False) or model
+        caveats.append(
+            "The photos all look one way, so distances from the camera are as right as its EXIF focal length"
+        )
 
     number = {copy.file: index for index, copy in enumerate(copies)}
     images = [model.images[image_id] for image_id in sorted(model.reg_image_ids())]
@@ -103,8 +110,25 @@ def solve(photo_set: PhotoSet, scratch: Path) -> Solution:
     model.write_binary(scratch / "model")
     left_out |= {copies[index].name: "no pose was found for it" for index in set(range(len(copies))) - set(posed)}
     fit = f"with a mean error of {model.compute_mean_reprojection_error():.2f} px"
-    notes = [f"Solved the poses of {len(posed):,} of {len(made):,} photos, {fit}", placement]
+    notes = [f"Solved the poses of {len(posed):,} of {len(made):,} photos, {fit}", placement, *caveats]
     return Solution(scratch / "model", georeference if is_placed else None, left_out, notes)
+
+
+def _largest_model(scratch: Path, photos: int, refine_focal: bool) -> Any:
+    import pycolmap
+
+    options = pycolmap.IncrementalPipelineOptions(num_threads=usable_cores(), random_seed=0, extract_colors=False)
+    options.min_model_size = min(options.min_model_size, max(photos // 2, 2))
+    options.triangulation.ignore_two_view_tracks = photos > 8
+    options.ba_refine_focal_length = options.mapper.abs_pose_refine_focal_length = refine_focal
+    models = pycolmap.incremental_mapping(scratch / "database.db", scratch / "images", scratch / "models", options)
+    return max(models.values(), key=lambda model: model.num_reg_images(), default=None)
+
+
+def _looks_one_way(model: Any) -> bool:
+    axes = np.array([model.images[image_id].viewing_direction() for image_id in model.reg_image_ids()])
+    mean = axes.mean(0) / max(np.linalg.norm(axes.mean(0)), 1e-12)
+    return bool(np.quantile(axes @ mean, 0.1) > np.cos(np.radians(PARALLEL_WITHIN)))
 
 
 def _say(step: str) -> None:
@@ -133,7 +157,10 @@ def _copy(photo_set: PhotoSet, index: int, scratch: Path) -> _Copy | PhotoError:
         scratch / "masks" / f"{name}.png", compress_level=1
     )
     camera = (width, height, *map(kept.get, _CAMERA_TAGS), str(details.get(Tag.FocalLength)))
-    return _Copy(file.name, name, max(grey.shape), camera, position)
+    # COLMAP relates the focal length for 35 mm film to the diagonal, but 16:9 photos are cropped from a taller sensor.
+    equivalent, is_wide = details.get(Tag.FocalLengthIn35mmFilm), max(grey.shape) > 1.55 * min(grey.shape)
+    focal = equivalent / 36 * max(grey.shape) if is_wide and isinstance(equivalent, int) else None
+    return _Copy(file.name, name, (photo.camera.width, photo.camera.height), focal, camera, position)
 
 
 def _local_positions(copies: list[_Copy]) -> tuple[Georeference | None, np.ndarray]:
