@@ -13,7 +13,7 @@ VERSION = 3  # raised whenever the same points would be filed differently
 CELL_PIXELS = 1024  # a cell's side in pixel footprints, roughly
 PIECE_POINTS = 1 << 20  # the most that one view hands to one cell at a time
 PART_POINTS = 1 << 22  # the most in one file, which bounds the memory of a reduce
-GROUP_POINTS = 1 << 14  # the most in one row group, but for the scraps joined to it
+GROUP_POINTS = 1 << 13  # the most in one row group, but for the scraps joined to it
 
 _BITS = 10  # per axis, of a point's place along the Z curve
 _SPREAD = np.array([int(f"{number:b}", 8) for number in range(1 << _BITS)], np.uint32)  # two zeros between bits

@@ -7,6 +7,8 @@ import platform
 import sys
 from collections import Counter
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
@@ -65,11 +67,14 @@ def publish_result(
         "weights": graph.recipes.weights,
         **about,
     }
+    indexes = (_view_lines(graph), parts, graph.stock.lines(graph.nodes))
+    with ThreadPoolExecutor(len(indexes)) as threads:
+        views, points, objects = threads.map(partial(publish_index, out), indexes)
     manifest = Manifest(
         run=run_id,
-        views=publish_index(out, sorted(_view_lines(graph), key=lambda line: line["name"])),
-        points=publish_index(out, parts),
-        objects=publish_index(out, graph.stock.lines(graph.nodes)),
+        views=views,
+        points=points,
+        objects=objects,
         cell_size=graph.recipes.cell_size,
         point_spacing=plan.point_spacing,
         crs=plan.crs,
@@ -81,7 +86,7 @@ def publish_result(
 
 def _view_lines(graph: WorkGraph) -> Iterator[dict[str, Any]]:
     recipes = graph.recipes
-    for position, task in enumerate(recipes.tasks):
+    for position, task in sorted(enumerate(recipes.tasks), key=lambda item: item[1].name):
         view = recipes.plan.views[task.name]
         entries = {stage: graph.stock.entries.get(paths[position]) for stage, paths in recipes.paths.items()}
         survivors = graph.checked[position]["survivors"] if position in graph.checked else {}
