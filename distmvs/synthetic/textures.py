@@ -54,14 +54,14 @@ def _read_folder(folder: Path) -> list[np.ndarray]:
         image = cv2.imread(str(path), cv2.IMREAD_COLOR)
         if image is None:
             raise InputError(path, "is not a readable image", "Replace it or remove it")
-        images.append(cv2.resize(image, (SIZE, SIZE), interpolation=cv2.INTER_AREA)[..., ::-1] + np.float32(1))
+        images.append(cv2.resize(image, (SIZE, SIZE), interpolation=cv2.INTER_AREA)[..., ::-1].astype(np.float32) + 1)
     return images
 
 
 def _pack(image: np.ndarray) -> np.ndarray:
     level = np.ones((SIZE, SIZE, 4), np.float32)
     level[..., :3] = np.minimum(image * (MEAN / np.array(cv2.mean(image)[:3], np.float32)), 255)
-    levels = [level]
+    levels: list[np.ndarray] = [level]
     while len(levels) < LEVELS:
         levels.append(cv2.resize(levels[-1], None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA))
     return np.concatenate([np.rint(level).astype(np.uint8).view(np.uint32).ravel() for level in levels])
