@@ -13,7 +13,10 @@ def demo(out, *options):
 
 @pytest.mark.parametrize(
     ("options", "least_f1"),
-    [(["--max-size=200", "--set=runtime.in_process=true"], 60), pytest.param([], 88, marks=pytest.mark.long)],
+    [
+        (["--max-size=200", "--model=photometric", "--set=runtime.in_process=true"], 60),
+        pytest.param([], 88, marks=pytest.mark.long),
+    ],
 )
 def test_the_demo_scores_itself_and_leaves_a_cloud_and_a_picture(tmp_path, options, least_f1):
     done = demo(tmp_path, *options)
