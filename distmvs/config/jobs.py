@@ -25,8 +25,8 @@ class Job(Section):
 
     @field_validator("settings")
     @classmethod
-    def _nested(cls, settings: dict[str, Any]) -> dict[str, Any]:
-        return with_overrides({}, dict(sorted(settings.items(), key=lambda item: item[0].count("."))))
+    def _is_nested(cls, settings: dict[str, Any]) -> dict[str, Any]:
+        return _nested(settings)
 
 
 class RunJob(Job):
@@ -135,7 +135,10 @@ KINDS: dict[str, type[Job]] = {"run": RunJob, "train": TrainJob, "tune": TuneJob
 
 def load_job(file: str, overrides: Mapping[str, Any] | None = None) -> Job:
     location = Location.of(file)
-    return parse_job(with_overrides(read_yaml(location), overrides or {}), location)
+    values = read_yaml(location)
+    if isinstance(values.get("settings"), dict):  # so that an override replaces a dotted name too
+        values["settings"] = _nested(values["settings"])
+    return parse_job(with_overrides(values, overrides or {}), location)
 
 
 def parse_job(values: Mapping[str, Any], source: object = "the job") -> Job:
@@ -146,3 +149,9 @@ def parse_job(values: Mapping[str, Any], source: object = "the job") -> Job:
         return validate(KINDS[kind], values, source)
     except InputError as error:
         raise InputError(source, error.cause, "docs/jobs.md describes job files") from None
+
+
+def _nested(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Groups go first, since one would replace the dotted names before it."""
+    ordered = sorted(settings, key=lambda name: str(name).count("."))
+    return with_overrides({}, {str(name): settings[name] for name in ordered})

@@ -1,35 +1,14 @@
 import os
 import secrets
-import signal
-import socket
 import subprocess
 import sys
-import tempfile
-import time
-from contextlib import ExitStack, suppress
-from pathlib import Path
-from types import SimpleNamespace
 
-import psutil
 import pytest
 import yaml
+from ray_head import end, quiet_head
 
-from distmvs.runtime.session import quiet_environment
 from distmvs.synthetic.scenes import write_town
 from distmvs.training.pool import write_pool
-
-# `ray start`, less the parts that no job needs. Each of the dashboard's other pages is a process of its own.
-RAY_START = """
-from ray._private import node, services
-from ray.scripts.scripts import main
-
-def start(command, kind, *arguments, start=services.start_ray_process, **options):
-    return start(command + ["--modules-to-load=JobHead,NodeHead"] * (kind == "dashboard"), kind, *arguments, **options)
-
-services.start_ray_process = start
-node.Node.start_ray_client_server = lambda self: None
-main()
-"""
 
 
 @pytest.fixture(scope="session")
@@ -41,7 +20,7 @@ def tiny_town(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def tiny_training(tmp_path_factory):
-    """Settings under which a step is a matter of arithmetic alone: float32, and the same planes for every sample."""
+    """In float32, and with the same number of planes for every sample."""
     pool = tmp_path_factory.mktemp("tiny_pool")
     write_pool(pool, groups=4, views=3, width=128, height=96)
     recipe = {"crop": [64, 64], "margin": 0, "batch_size": 2, "disparity": [24, 24], "bfloat16": False}
@@ -84,46 +63,6 @@ def cli():
 
 @pytest.fixture(scope="module")
 def head(s3_service):
-    """A real head with two CPUs and a token, whose dashboard is on loopback. It inherits the S3 server's keys."""
-    with tempfile.TemporaryDirectory(prefix="ray", dir="/tmp", ignore_cleanup_errors=True) as folder:
-        # Without this file in its home, a dashboard asks the clouds' metadata addresses where it is.
-        Path(folder, "ray_bootstrap_config.yaml").write_text("{}")
-        token = secrets.token_hex(16)
-        client = quiet_environment() | {"RAY_AUTH_TOKEN": token}
-        path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-        own = {"HOME": folder, "RAY_TMPDIR": folder, "PATH": path, "OMP_NUM_THREADS": "1"}
-        own |= {"XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME", str(Path.home() / ".cache"))}
-        own |= {"RAY_enable_worker_prestart": "0", "RAY_enable_metrics_collection": "0"}
-        gcs, dashboard, agent = free_ports(3)
-        flags = [f"--port={gcs}", f"--dashboard-port={dashboard}", f"--dashboard-agent-listen-port={agent}"]
-        flags += ["--num-cpus=2", f"--object-store-memory={100 << 20}", "--min-worker-port=0", "--max-worker-port=0"]
-        command = [sys.executable, "-c", RAY_START, "start", "--head", "--block", "--no-monitor", *flags]
-        with open(Path(folder, "start.log"), "w+") as log:
-            process = subprocess.Popen(command, env=os.environ | client | own, stdout=log, stderr=log, cwd=folder)
-            try:
-                while not (is_listening(dashboard) and is_listening(agent)):
-                    assert process.poll() is None, Path(log.name).read_text()
-                    time.sleep(0.2)
-                url = f"http://127.0.0.1:{dashboard}"
-                yield SimpleNamespace(url=url, token=token, pid=process.pid, env=client | {"RAY_ADDRESS": url})
-            finally:
-                end(process)
-
-
-def free_ports(count):
-    with ExitStack() as stack:
-        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
-
-
-def is_listening(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
-
-
-def end(process):
-    """And all that it started."""
-    if process.poll() is None:
-        for member in [*psutil.Process(process.pid).children(recursive=True), process]:
-            with suppress(psutil.Error):
-                member.send_signal(signal.SIGKILL)
-    process.communicate()
+    """It inherits the S3 server's keys."""
+    with quiet_head() as started:
+        yield started

@@ -53,6 +53,12 @@ def test_a_bad_job_is_refused_by_name(values, message):
         check(parse_job(ON_S3 | values))
 
 
+def test_an_override_replaces_a_dotted_name(job_file):
+    file = job_file(**ON_S3, settings={"fusion.min_views": 3, "fusion": {"min_support": 1}})
+    job = load_job(str(file), {"settings.fusion.min_views": 4})
+    assert job.settings == {"fusion": {"min_views": 4, "min_support": 1}}
+
+
 def test_a_batch_must_go_round_the_workers():
     with pytest.raises(InputError, match="cannot be split between 4 workers"):
         check(parse_job({"kind": "train", "out": "out", "workers": 4, "settings": {"recipe.batch_size": 2}}))

@@ -1,5 +1,6 @@
 """Several workers of the real Ray Train."""
 
+import time
 from contextlib import suppress
 
 import psutil
@@ -13,8 +14,6 @@ from distmvs.training.config import TrainConfig
 from distmvs.training.trainer import build_network, train
 
 pytestmark = pytest.mark.ray_train
-
-TOLERANCE = 0.05  # of the distance that the weights have moved
 
 
 def flat(tensors):
@@ -31,10 +30,9 @@ def test_two_workers_match_one_although_one_is_killed(cli, job_file, tiny_traini
     process = cli.start(
         "submit", job_file(kind="train", out=str(tmp_path / "two"), workers=2, settings=settings), "--here"
     )
-    output = ""
-    while "step 10" not in output:
-        output += (line := process.stdout.readline())
-        assert line, output
+    while not (tmp_path / "two/checkpoint.safetensors").exists():
+        assert process.poll() is None, process.stdout.read()
+        time.sleep(0.05)
     workers = []
     for child in psutil.Process(process.pid).children(recursive=True):
         with suppress(psutil.Error):
@@ -42,18 +40,23 @@ def test_two_workers_match_one_although_one_is_killed(cli, job_file, tiny_traini
     assert len(workers) == 2
     listening = {c.laddr.ip for worker in workers for c in worker.net_connections() if c.status == psutil.CONN_LISTEN}
     workers[1].kill()
-    output += process.stdout.read()
+    output = process.stdout.read()
     assert process.wait() == 0, output
-    assert "restart from the last checkpoint" in output and output.count("step 10 ") == 1
+    assert "restart from the last checkpoint" in output and "Traceback" not in output, output
+    assert "step 10 " not in output.partition("restart from")[2] and "step 40 " in output, output
     assert {address.removeprefix("::ffff:") for address in listening} == {"127.0.0.1"}
 
     config = TrainConfig(**settings)
     train(config, Location.of(tmp_path / "one"))
-    (one, alone), (two, together) = trained(tmp_path / "one"), trained(tmp_path / "two")
+    train(TrainConfig(**settings | {"recipe": settings["recipe"] | {"batch_size": 1}}), Location.of(tmp_path / "half"))
+    (one, alone), (two, together), (half, _) = (trained(tmp_path / name) for name in ("one", "two", "half"))
     moved = (one - flat(build_network(trainable_spec(config.model), config).state_dict())).norm()
-    print("apart", float((one - two).norm() / moved), alone["history"], together["history"])
-    assert together["step"] == 40
-    assert (one - two).norm() < TOLERANCE * moved
+    print(output, (one - two).norm() / moved, (one - half).norm() / moved, alone["history"], together["history"])
+    for row, expected in zip(together["history"], alone["history"], strict=True):
+        assert row["loss"] == pytest.approx(expected["loss"], rel=0.03)
+        assert row["within_1px"] == pytest.approx(expected["within_1px"], abs=1.5)
+    # A worker that kept its gradients to itself would end where half the batch leads.
+    assert (one - two).norm() < 0.4 * moved < (one - half).norm()
 
 
 @pytest.mark.long

@@ -122,13 +122,15 @@ class Cluster:
                 position += len(text)
                 written, last_contact = max(written, position), time.monotonic()
 
-        self.job(job_id)
+        job = self.job(job_id)
         while True:
+            is_whole = job.status.is_terminal()  # the log of a job that has ended gets one more attempt
             with suppress(RuntimeError, aiohttp.ClientError, TimeoutError):
                 asyncio.run(pass_on())
+                is_whole = True
             try:
                 job, last_contact = self.job(job_id), time.monotonic()
-                if job.status.is_terminal():
+                if is_whole and job.status.is_terminal():
                     return self._exit_code(job)
             except _Unreachable:
                 if time.monotonic() - last_contact > _RECONNECT_SECONDS:

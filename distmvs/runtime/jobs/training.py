@@ -18,7 +18,7 @@ from distmvs.training.config import TrainConfig
 from distmvs.training.data import with_default_pool
 
 _START_SECONDS = 60  # that Ray Train waits for its workers, each time that it tries
-_TRAIN_SETTINGS = {"RAY_TRAIN_METRICS_ENABLED": "0"}
+_PRIVATE_SETTINGS = {"RAY_TRAIN_METRICS_ENABLED": "0", "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0"}
 
 
 def train_on_ray(job: TrainJob, address: str | None = None) -> checkpoint.Progress:
@@ -28,13 +28,13 @@ def train_on_ray(job: TrainJob, address: str | None = None) -> checkpoint.Progre
     is_private = session.is_private(address)
     with (
         session.connected(address, agents=True),
-        session.environment(_TRAIN_SETTINGS),
+        session.environment({"RAY_TRAIN_ENABLE_PRINT_PATCH": "0"} | (_PRIVATE_SETTINGS if is_private else {})),
         tempfile.TemporaryDirectory(prefix="distmvs-train-") as folder,  # for Ray Train's controller alone
     ):
         import ray
 
         train, torch_train = require("ray.train", "tune"), require("ray.train.torch", "tune")
-        from distmvs.runtime.jobs.training_worker import Loopback, Watcher, work
+        from distmvs.runtime.jobs.training_worker import PrivateTrainer, Watcher, work
 
         has_gpus = config.device == "cuda" or (config.device == "auto" and "GPU" in ray.cluster_resources())
         gpus = int(has_gpus) if job.gpus_per_worker is None else job.gpus_per_worker
@@ -42,11 +42,12 @@ def train_on_ray(job: TrainJob, address: str | None = None) -> checkpoint.Progre
             require_room_here(f"workers={job.workers}", job.workers * job.cpus_per_worker, job.workers * gpus)
         config = config.model_copy(update={"device": "cuda" if gpus else "cpu"})
         resources = {"CPU": job.cpus_per_worker} | ({"GPU": gpus} if gpus else {})
-        trainer = torch_train.TorchTrainer(
+        trainer = (PrivateTrainer if is_private else torch_train.TorchTrainer)(
             work,
             train_loop_config={"config": config, "out": out, "threads": job.cpus_per_worker},
-            torch_config=Loopback() if is_private else None,
-            scaling_config=train.ScalingConfig(job.workers, use_gpu=bool(gpus), resources_per_worker=resources),
+            scaling_config=train.ScalingConfig(
+                num_workers=job.workers, use_gpu=bool(gpus), resources_per_worker=resources
+            ),
             run_config=train.RunConfig(
                 name="training",
                 storage_path=folder,

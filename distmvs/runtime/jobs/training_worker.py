@@ -9,7 +9,7 @@ from typing import Any
 
 import ray.train
 import torch
-from ray.train.torch import TorchConfig, get_device
+from ray.train.torch import TorchConfig, TorchTrainer, get_device
 from ray.train.torch.config import _setup_torch_process_group, _TorchBackend
 from torch import distributed
 
@@ -21,41 +21,39 @@ from distmvs.training.trainer import train
 
 class ProcessGroup(Team):
     def __init__(self, device: torch.device) -> None:
-        self.rank, self.size, self._device = distributed.get_rank(), distributed.get_world_size(), device
+        self.rank, self.size = distributed.get_rank(), distributed.get_world_size()
+        self._part = torch.full((1,), 1 / self.size, device=device)  # this worker's, of the latest batch
 
     def share_gradients(self, batch: Batch, network: Network) -> None:
-        """Losses are means over the pixels with a true depth, so a worker weighs as much as it has of those."""
+        """Losses are mostly means over the pixels with a true depth, so a worker weighs as much as it has of those."""
         parameters = [p for p in network.parameters() if p.requires_grad]
         weight = (batch.depth > 0).sum().clamp(min=1).float().view(1)
         gradients = [(torch.zeros_like(p) if p.grad is None else p.grad * weight).flatten() for p in parameters]
         reached = weight.new_tensor([p.grad is not None for p in parameters])
         message = torch.cat([*gradients, reached, weight])
         distributed.all_reduce(message)
-        *gradients, reached, weight = message.split([*map(len, gradients), len(parameters), 1])
+        *gradients, reached, total = message.split([*map(len, gradients), len(parameters), 1])
+        self._part = weight / total
         for p, gradient, is_reached in zip(parameters, gradients, reached.tolist(), strict=True):
-            p.grad = torch.empty_like(p).copy_((gradient / weight).view(p.shape)) if is_reached else None
+            p.grad = torch.empty_like(p).copy_((gradient / total).view(p.shape)) if is_reached else None
 
     def mean(self, figures: dict[str, float]) -> dict[str, float]:
-        values = torch.tensor(list(figures.values()), dtype=torch.float64, device=self._device)
+        values = self._part * self._part.new_tensor(list(figures.values()))
         distributed.all_reduce(values)
-        return dict(zip(figures, (values / self.size).tolist(), strict=True))
+        return dict(zip(figures, values.tolist(), strict=True))
 
 
 def work(arguments: dict[str, Any]) -> None:
     torch.set_num_threads(arguments["threads"])
     if (device := get_device()).type == "cuda":
         torch.cuda.set_device(device)
-    team = ProcessGroup(device)
-
-    def report(row: dict[str, float]) -> None:
-        ray.train.report(row)
-        if team.rank == 0:
-            print("  ".join(f"{name} {value:.6g}" for name, value in row.items()), flush=True)
-
-    train(arguments["config"], arguments["out"], report, team)
+    train(arguments["config"], arguments["out"], ray.train.report, ProcessGroup(device))
 
 
 class Watcher(ray.train.UserCallback):
+    def after_report(self, run_context: Any, metrics: list[dict[str, Any]], checkpoint: Any) -> None:
+        print("  ".join(f"{name} {value:.6g}" for name, value in metrics[0].items()), flush=True)
+
     def after_exception(self, run_context: Any, worker_exceptions: dict[int, Exception]) -> None:
         """An error with a known cause would only come again, so it ends the training instead of restarting it."""
         for error in worker_exceptions.values():
@@ -64,8 +62,19 @@ class Watcher(ray.train.UserCallback):
         print(f"Worker {min(worker_exceptions)} failed; the workers restart from the last checkpoint", flush=True)
 
 
-class Loopback(TorchConfig):
-    """For a private Ray. Workers meet through a file, since torch's own meeting point listens on every interface."""
+class PrivateTrainer(TorchTrainer):
+    """For a private Ray, which has nothing to clean up after it, and no dashboard for Ray Train's cleaner to ask."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, torch_config=_Loopback(), **options)
+
+    def _create_default_callbacks(self) -> list[Any]:
+        callbacks = super()._create_default_callbacks()
+        return [callback for callback in callbacks if type(callback).__name__ != "PlacementGroupCleanerCallback"]
+
+
+class _Loopback(TorchConfig):
+    """Workers meet through a file, since torch's own meeting point listens on every interface."""
 
     @property
     def backend_cls(self) -> type:

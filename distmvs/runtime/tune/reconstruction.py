@@ -111,7 +111,10 @@ class Reconstruction:
         names = choose_views(make_plan(whole, start).tasks, self.job.sample_views)
         scene, sparse = sample_of(whole, names)
         sizes = [start.max_size, *map(int, self.space.extremes("max_size"))]
-        config = self._config({**_WHOLE, "max_size": max(sizes, key=lambda size: size or math.inf)})
+        changes: dict[str, Any] = {**_WHOLE, "max_size": max(sizes, key=lambda size: size or math.inf)}
+        if not all(name.startswith("fusion.") for name in self.space.dimensions):  # its time is compared with theirs
+            changes["runtime.gpus_per_actor"] = self.job.gpus_per_trial
+        config = self._config(changes)
         result, seconds = make_depth(scene, store, config, progress=True)
         blocks = Blocks.of(result, entry.tolerance)
         if entry.truth:

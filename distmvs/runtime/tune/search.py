@@ -6,6 +6,7 @@ import logging
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 
 from distmvs.config.jobs import Search
 from distmvs.errors import DistmvsError
@@ -38,21 +39,22 @@ def search(job: Search, address: str | None = None, say: Callable[[str], None] =
     scoring["scenes"] = [(bool(entry.truth), entry.tolerance) for entry in getattr(job, "scenes", ())]
     ledger.require_same(settings=searched, space=job.space, scoring=scoring)
 
-    with session.connected(address, agents=True, object_store_memory=_OBJECT_STORE_BYTES, log_to_driver=False):
-        if is_private:
-            require_room_here("a trial", job.cpus_per_trial, job.gpus_per_trial)
+    def ended(trial: Trial) -> None:
+        ledger.add(trial)
+        say(_line(trial, subject))
+        if trial.state == "finished" and (so_far := Standings.of(out, ledger.trials)).best is trial:
+            so_far.publish(out, job.settings, subject.quality)
+
+    # On this machine the shared work starts a Ray of its own if it needs one, which is quicker to start than Tune's.
+    with nullcontext() if is_private else session.connected(address):
         ledger.require_same(input=subject.prepare(out / WORK))
         if ledger.trials:
             say(f"Going on after {len(ledger.trials)} of {job.trials} trials")
-
-        def ended(trial: Trial) -> None:
-            ledger.add(trial)
-            say(_line(trial, subject))
-            if trial.state == "finished" and Standings.of(out, ledger.trials).best is trial:
-                Standings.of(out, ledger.trials).publish(out, job.settings, subject.quality)
-
         if len(ledger.trials) < job.trials:
-            _run_trials(job, subject, list(ledger.trials), ended)
+            with session.connected(address, agents=True, object_store_memory=_OBJECT_STORE_BYTES, log_to_driver=False):
+                if is_private:
+                    require_room_here("a trial", job.cpus_per_trial, job.gpus_per_trial)
+                _run_trials(job, subject, list(ledger.trials), ended)
     standings = Standings.of(out, ledger.trials)
     standings.publish(out, job.settings, subject.quality)
     return standings, subject.quality

@@ -56,6 +56,8 @@ class Training:
         values = with_overrides(self.job.settings | {"data": self.start.data}, changes)
         config = validate_settings(TrainConfig, values | {"device": "cuda" if self.job.gpus_per_trial else "cpu"})
         out = self._work / f"trial-{number:04d}-{fingerprint(changes)[:8]}"
+        for name in (checkpoint.WEIGHTS, checkpoint.CHECKPOINT):  # of an attempt that was cut short
+            (out / name).remove()
         for done in range(1, self.rounds + 1):
             end = math.ceil(config.steps * done / self.rounds)
 
