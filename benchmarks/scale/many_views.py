@@ -11,14 +11,14 @@ from unittest import mock
 import numpy as np
 
 import distmvs
-from benchmarks.scale.measuring import show, timed, town
+from benchmarks.scale.measuring import PHOTOMETRIC, show, timed, town
 from distmvs.location import Location
 from tests.rig.workers import FromTruth
 
 
-def measured_run(scene, out, settings):
+def measured_run(scene, out):
     with timed() as figures:
-        result = distmvs.reconstruct(scene, out, settings)
+        result = distmvs.reconstruct(scene, out, PHOTOMETRIC)
     summary = result.summary
     figures |= {"worker_mb": summary["peak_worker_memory"] / 1e6, "points": result.point_count}
     return result, figures | {"files": len(result.parts), "reduces": summary["made"]["reduce"]}
@@ -26,9 +26,9 @@ def measured_run(scene, out, settings):
 
 def fusion_from_truth(scene, out):
     """The first run stores the true maps; the timed one finds them, and has only fusion to do."""
-    stored = {"runtime.in_process": True, "runtime.report": False, "fusion.min_views": 1}
+    stored = PHOTOMETRIC | {"runtime.in_process": True, "runtime.report": False, "fusion.min_views": 1}
     distmvs.reconstruct(scene, out, stored, make_worker=partial(FromTruth, town=scene))
-    result, figures = measured_run(scene, out, {})
+    result, figures = measured_run(scene, out)
     assert not result.summary["made"]["refine"]
     return figures
 
@@ -56,18 +56,20 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="for the scenes, which are kept")
     parser.add_argument("--views", type=int, nargs=2, default=[200, 2000])
-    parser.add_argument("--size", type=int, nargs=2, default=[128, 96])
+    parser.add_argument("--size", type=int, nargs=2, default=[64, 48])
     arguments = parser.parse_args()
     whole, fusion = [], []
     for views in arguments.views:
         scene = town(arguments.folder, views, *arguments.size)
         with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
-            result, figures = measured_run(scene, f"{folder}/whole", {})
+            result, figures = measured_run(scene, f"{folder}/whole")
             whole.append(figures)
             show(f"{views} views", **figures)
             with timed() as again:
                 subprocess.run(
-                    [sys.executable, "-m", "distmvs", "run", scene, f"{folder}/whole"], check=True, capture_output=True
+                    [sys.executable, "-m", "distmvs", "run", scene, f"{folder}/whole", "--model=photometric"],
+                    check=True,
+                    capture_output=True,
                 )
             show(
                 f"{views} views again",

@@ -11,6 +11,8 @@ import psutil
 
 from distmvs.synthetic.scenes import write_town
 
+PHOTOMETRIC = {"model": "photometric"}
+
 
 def town(folder, views, width, height, flight="nadir"):
     """Made once, and kept in the folder for later runs."""

@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 import distmvs
-from benchmarks.scale.measuring import show, timed, town
+from benchmarks.scale.measuring import PHOTOMETRIC, show, timed, town
 from tests.rig import s3
 from tests.rig.results import same_points
 
@@ -19,13 +19,13 @@ def main():
     scene = town(arguments.folder, arguments.views, *arguments.size)
     with tempfile.TemporaryDirectory(dir=arguments.folder) as folder, s3.s3_server(folder) as proxy:
         with timed() as local:
-            on_disk = distmvs.reconstruct(scene, f"{folder}/out")
+            on_disk = distmvs.reconstruct(scene, f"{folder}/out", PHOTOMETRIC)
         show("local disk", **local)
         bucket = s3.new_bucket()
         s3.upload_scene(scene, f"{bucket}/scene")
         proxy.reset(delay=0.05)
         with timed() as remote:
-            in_bucket = distmvs.reconstruct(f"{bucket}/scene", f"{bucket}/run")
+            in_bucket = distmvs.reconstruct(f"{bucket}/scene", f"{bucket}/run", PHOTOMETRIC)
         requests = proxy.requests
         photos = [request for request in requests if request.method == "GET" and request.path.endswith(".jpg")]
         proxy.reset()

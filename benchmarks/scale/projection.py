@@ -1,6 +1,6 @@
 """A projection, not a measurement: the real graph and scheduler drive simulated workers on a simulated clock.
 
-The CPU costs below are measured, per pixel or point. The speed of a GPU and of the network are assumptions.
+The CPU costs below follow a run on the fountain scene. The speed of a GPU and of the network are assumptions.
 """
 
 import argparse
@@ -22,11 +22,11 @@ from distmvs.runtime.steps import Check, Estimate, Refine
 PIXELS = WIDTH * HEIGHT
 
 # Core-seconds.
-ESTIMATE, REFINE = 0.7e-6 * PIXELS, 1.5e-6 * PIXELS  # kernels, which a GPU takes over
-CHECK = 0.45e-6 * PIXELS  # with the decoding of its neighbours' maps
+ESTIMATE, REFINE = 0.75e-6 * PIXELS, 1.9e-6 * PIXELS  # kernels, which a GPU takes over
+CHECK = 0.55e-6 * PIXELS  # with the decoding of its neighbours' maps
 PHOTO_DECODE, MAP_ENCODE, MAP_DECODE = 12e-9 * PIXELS, 45e-9 * PIXELS, 17e-9 * PIXELS
 REDUCE_PER_POINT = 0.13e-6
-DRIVER_STEP = 0.7e-3
+DRIVER_STEP = 0.85e-3
 
 PHOTO_BYTES, TILE_BYTES = 8e6, 4.5 * PIXELS  # the photo as it is stored, before it is reduced
 OWNED_BYTES, POINT_BYTES = 35, 26

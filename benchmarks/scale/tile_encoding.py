@@ -6,7 +6,7 @@ from pathlib import Path
 from unittest import mock
 
 import distmvs
-from benchmarks.scale.measuring import show, town
+from benchmarks.scale.measuring import PHOTOMETRIC, show, town
 from distmvs.evaluation.evaluating import evaluate
 from distmvs.store import tiles
 
@@ -14,7 +14,7 @@ ALL_BUT_EXACT = {"DEPTH_BITS": 22, "NORMAL_STEPS": 1 << 20, "CONFIDENCE_STEPS": 
 
 
 def measure(title, scene, out):
-    result = distmvs.reconstruct(scene, out, {"runtime.in_process": True, "runtime.report": False})
+    result = distmvs.reconstruct(scene, out, PHOTOMETRIC | {"runtime.in_process": True, "runtime.report": False})
     scores = evaluate(out, scene)
     pixels = sum(view.camera.width * view.camera.height for view in result.views.values())
     show(title, bytes_per_pixel=result.summary["bytes"]["tiles"] / pixels, f1=scores["f1"], points=result.point_count)

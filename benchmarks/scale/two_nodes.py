@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 import distmvs
-from benchmarks.scale.measuring import show, timed, town
+from benchmarks.scale.measuring import PHOTOMETRIC, show, timed, town
 from tests.rig.nodes import local_nodes
 from tests.rig.results import same_points
 
@@ -23,7 +23,9 @@ def main():
         for count, core in enumerate(sorted(os.sched_getaffinity(0))[:2], 1):
             nodes.add(cpus=1, core=core)
             with timed() as figures:
-                results.append(distmvs.reconstruct(scene, f"{folder}/{count}", {"runtime.address": nodes.address}))
+                results.append(
+                    distmvs.reconstruct(scene, f"{folder}/{count}", PHOTOMETRIC | {"runtime.address": nodes.address})
+                )
             seconds.append(figures["seconds"])
             show(f"{count} nodes", **figures)
         show("two against one", speed_up=seconds[0] / seconds[1], same_points=same_points(*results))

@@ -38,7 +38,7 @@ class Shape:
     @property
     def slots(self) -> int:
         """Steps in flight: those that compute, and those that read or write meanwhile."""
-        return 1 if self.frugal else self.lanes + 2
+        return 1 if self.frugal else self.lanes + (4 if self.gpus else 2)  # decoding takes longer than a GPU's kernels
 
 
 class Demand(NamedTuple):

@@ -45,7 +45,7 @@ def run_with_chaos(nodes, proxy, scene, out, seed, views, timeout=600):
                 struck.wait()
 
     proxy.reset(failure_rate=FAILURE_RATE, seed=seed, before=before)
-    command = [sys.executable, "-m", "distmvs", "run", scene, out, "--address", nodes.address]
+    command = [sys.executable, "-m", "distmvs", "run", scene, out, "--address", nodes.address, "--model=photometric"]
     deadline = time.monotonic() + timeout
     with tempfile.TemporaryFile("w+") as log:
         driver = subprocess.Popen(command, stdout=log, stderr=log, env=os.environ)

@@ -7,7 +7,8 @@ from rig.workers import Watched, read_log
 import distmvs
 from distmvs.synthetic.scenes import write_town
 
-IN_PROCESS = {"runtime.in_process": True, "runtime.cpus_per_actor": 1, "runtime.report": False}
+PHOTOMETRIC = {"model": "photometric"}
+IN_PROCESS = PHOTOMETRIC | {"runtime.in_process": True, "runtime.cpus_per_actor": 1, "runtime.report": False}
 
 
 @pytest.fixture(scope="session")
@@ -36,7 +37,7 @@ def watched(tmp_path):
 
     def run(scene, out, settings=None, *, on_ray=False, **behaviour):
         log.unlink(missing_ok=True)
-        config = ({} if on_ray else IN_PROCESS) | (settings or {})
+        config = (PHOTOMETRIC if on_ray else IN_PROCESS) | (settings or {})
         return distmvs.reconstruct(scene, out, config, make_worker=partial(Watched, log=log, **behaviour))
 
     run.steps = lambda *kinds: [line for line in read_log(log) if not kinds or line["step"] in kinds]

@@ -18,7 +18,7 @@ from distmvs.runtime import worker
 from distmvs.store import layout
 from distmvs.store.manifest import Manifest, publish_index, read_index
 
-IN_PROCESS = ("--set", "runtime.in_process=true")
+IN_PROCESS = ("--model", "photometric", "--set", "runtime.in_process=true")
 
 
 @pytest.fixture

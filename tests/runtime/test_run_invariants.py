@@ -79,7 +79,7 @@ def test_a_workers_cache_stays_within_its_budget(small_town, clean_run, tmp_path
             sizes.append(self.inputs.cache.nbytes)
             return super().run(step, frugal)
 
-    settings = {"runtime.in_process": True, "runtime.cache_mb": 1}
+    settings = {"model": "photometric", "runtime.in_process": True, "runtime.cache_mb": 1}
     assert same_points(distmvs.reconstruct(small_town, tmp_path / "out", settings, make_worker=Measured), clean_run)
     assert 0.5 * 2**20 < max(sizes) <= 2**20
 
@@ -177,7 +177,7 @@ def survivors(processes, seconds=5):
 
 def test_a_local_run_stays_on_loopback_and_leaves_nothing_behind(small_town, clean_run, tmp_path):
     (home := tmp_path / "home").mkdir()
-    run = start_cli("run", small_town, tmp_path / "out", env=os.environ | {"HOME": str(home)})
+    run = start_cli("run", small_town, tmp_path / "out", "--model=photometric", env=os.environ | {"HOME": str(home)})
     family, addresses, commands = set(), set(), set()
     while run.poll() is None:
         try:
@@ -204,7 +204,9 @@ def test_a_local_run_stays_on_loopback_and_leaves_nothing_behind(small_town, cle
 @pytest.mark.parametrize(("how", "state"), [(signal.SIGINT, "interrupted"), (signal.SIGKILL, "killed")])
 def test_a_stopped_run_leaves_no_process_and_loses_no_view(small_town, clean_run, watched, tmp_path, how, state):
     out = tmp_path / "out"
-    run = start_cli("run", small_town, out, "--set", "runtime.cpus_per_actor=1", start_new_session=True)
+    run = start_cli(
+        "run", small_town, out, "--model=photometric", "--set", "runtime.cpus_per_actor=1", start_new_session=True
+    )
     while not list(out.glob("work/first/*.parquet")):
         assert run.poll() is None, run.communicate()
         time.sleep(0.005)

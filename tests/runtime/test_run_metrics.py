@@ -14,7 +14,7 @@ def test_progress_reaches_rays_prometheus_endpoint(small_town, tmp_path, monkeyp
         import ray
 
         url = f"http://127.0.0.1:{ray.nodes()[0]['MetricsExportPort']}/metrics"
-        distmvs.reconstruct(small_town, tmp_path / "out")
+        distmvs.reconstruct(small_town, tmp_path / "out", {"model": "photometric"})
         deadline, lines = time.monotonic() + 60, []
         while not lines and time.monotonic() < deadline:
             page = build_opener(ProxyHandler({})).open(url).read().decode()

@@ -126,7 +126,7 @@ def test_two_drivers_share_one_folder(nodes, small_town, clean_run, tmp_path):
 
     def run(settings):
         start.wait()
-        return distmvs.reconstruct(small_town, tmp_path / "out", settings)
+        return distmvs.reconstruct(small_town, tmp_path / "out", settings | {"model": "photometric"})
 
     with ThreadPoolExecutor() as threads:
         same, other = threads.map(run, [{}, {"runtime.in_process": True, "fusion.min_views": 3}])
