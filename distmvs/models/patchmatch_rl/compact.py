@@ -23,7 +23,6 @@ _FEWEST_LEVELS, _COARSEST_SIDE = 3, 64
 
 class CompactPolicy(Policy):
     spacing, memory_size, banded = seen.SPACING, MEMORY, True
-    inference = Schedule(iterations=(8, 4, 2), views=2)
     offsets: Tensor
 
     def __init__(self) -> None:
@@ -50,6 +49,10 @@ class CompactPolicy(Policy):
         self.cell = ConvGRU(MEMORY, MEMORY, normalised=False)
         self.certainty = nn.Linear(MEMORY, 1)
         self.register_buffer("offsets", torch.tensor(seen.NEIGHBOUR_OFFSETS, dtype=torch.int32), persistent=False)
+
+    def inference(self, sources: int) -> Schedule:
+        """With one source an iteration costs half as much, and more has to be filled in from neighbours."""
+        return Schedule(iterations=(12, 8, 3) if sources == 1 else (8, 4, 2), views=2)
 
     def features(self, images: Tensor) -> Features:
         return [*(self.describer.features(level) for level in seen.image_pyramid(images)), images]

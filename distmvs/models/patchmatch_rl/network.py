@@ -50,7 +50,7 @@ class PatchMatchRL(Network):
     def infer(
         self, reference: Features, sources: Sequence[Features], rig: Rig, settings: Settings, device: Device
     ) -> Prediction:
-        preset = self.policy.inference
+        preset = self.policy.inference(len(sources))
         iterations, views = settings.iterations or preset.iterations, settings.views or preset.views
         schedule = Schedule(iterations, views, settings.view_choice == "uniform", self.architecture.carry_state)
         steps = search(self.policy, reference, sources, rig, schedule, device, torch.Generator().manual_seed(rig.seed))

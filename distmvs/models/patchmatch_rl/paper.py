@@ -24,7 +24,6 @@ FREQUENCIES, HIDDEN, CELLS = 5, 8, 3
 
 class PaperPolicy(Policy):
     spacing, memory_size, banded = 3, CELLS * HIDDEN, False
-    inference = Schedule(iterations=(8, 2, 2), views=3)
 
     def __init__(self) -> None:
         super().__init__()
@@ -39,6 +38,9 @@ class PaperPolicy(Policy):
         )
         self.cells = nn.ModuleList(ConvGRU(HIDDEN, HIDDEN, 1 if index else 3) for index in range(CELLS))
         self.head = nn.Conv2d(HIDDEN, 1, 1)
+
+    def inference(self, sources: int) -> Schedule:
+        return Schedule(iterations=(8, 2, 2), views=3)
 
     def features(self, images: Tensor) -> Features:
         return self.pyramid(self.encoder(images)[1:])

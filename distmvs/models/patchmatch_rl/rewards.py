@@ -30,10 +30,12 @@ class Truth(NamedTuple):
     @classmethod
     def of(cls, batch: Batch, grid: Grid) -> "Truth":
         middles = (..., slice(grid.stride // 2, None, grid.stride), slice(grid.stride // 2, None, grid.stride))
-        depth, normal = subsample(batch.depth, grid.stride), batch.normal[middles].permute(0, 2, 3, 1)
+        overhang = (0, -batch.rig.width % grid.stride, 0, -batch.rig.height % grid.stride)
+        depth, normal, visible = (F.pad(part, overhang) for part in (batch.depth, batch.normal, batch.visible))
+        depth, normal = subsample(depth, grid.stride), normal[middles].permute(0, 2, 3, 1)
         known = (depth > 0) & (normal.abs().sum(-1) > 0)
         planes = grid.planes_of(grid.scale / torch.where(known, depth, 1), normal)
-        return cls(planes, known.float(), batch.visible[middles].permute(0, 2, 3, 1))
+        return cls(planes, known.float(), visible[middles].permute(0, 2, 3, 1))
 
 
 def paper_losses(steps: Sequence[Step], batch: Batch, step: int) -> dict[str, Tensor]:
@@ -98,7 +100,9 @@ def view_losses(steps: Sequence[Step], truths: Sequence[Truth], baseline: bool) 
     for (_, state, choice), truth in zip(reversed(steps), reversed(truths), strict=True):
         assert choice is not None
         reward = _surface_reward(state.planes, truth)[:, None]
-        later = reward if later is None else reward + F.adaptive_avg_pool2d(later, reward.shape[-2:])
+        if later is not None and later.shape != reward.shape:
+            later = F.avg_pool2d(later, 2, ceil_mode=True)
+        later = reward if later is None else reward + later
         gain = later - F.avg_pool2d(later, 3, 1, 1, count_include_pad=False) if baseline else later
         losses.append(_mean(-gain[:, 0] * _view_log_chance(choice), truth.known * truth.visible.any(-1)))
     return losses[::-1]

@@ -75,7 +75,10 @@ class Policy(nn.Module, ABC):
     spacing: ClassVar[int]  # between a patch's taps
     memory_size: ClassVar[int]
     banded: ClassVar[bool]  # whether choices depend on no other pixel's, so that a map can be taken band by band
-    inference: ClassVar[Schedule]
+
+    @abstractmethod
+    def inference(self, sources: int) -> Schedule:
+        """What settings that are left out stand for."""
 
     @abstractmethod
     def features(self, images: Tensor) -> Features:

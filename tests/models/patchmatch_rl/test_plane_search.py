@@ -136,6 +136,10 @@ def test_every_parameter_learns_and_missing_truth_is_harmless(preset):
     assert network.loss(replace(batch, depth=batch.depth * 0, normal=batch.normal * 0), 1, 0)["loss"] == 0
 
 
+def test_the_shipped_preset_trains_on_crops_of_any_size():
+    assert untrained("shipped").train().loss(plane_batch(width=45, height=30), 0, 0)["loss"].isfinite()
+
+
 def test_the_trained_view_scorer_avoids_sources_in_which_the_pixel_is_hidden():
     batch, (reference, *sources) = cluttered_room(5)
     points = reference.photo.camera.unproject(reference.photo.camera.pixel_centres(), reference.truth.depth)
