@@ -37,7 +37,12 @@ def reconstruct_variant(source: Path, folder: Path, variant: str, max_size: int)
     kept, covisibility = slice(0 if variant == "no-points" else None), Covisibility(scene)
     xyz, seen = scene.points.xyz[kept], [covisibility.points_of(index)[kept] for index in range(len(cameras))]
     write_model(folder / variant / "sparse", cameras, xyz * scale + shift, np.zeros(xyz.shape, np.uint8), seen)
-    settings = {"scene.images": str(source / "images"), "max_size": max_size, "runtime.in_process": True}
+    settings = {
+        "model": "photometric",
+        "scene.images": str(source / "images"),
+        "max_size": max_size,
+        "runtime.in_process": True,
+    }
     points = distmvs.reconstruct(folder / variant / "sparse", folder / variant / "run", settings).points()
     return (np.stack([points[axis].to_numpy() for axis in "xyz"], axis=1) - shift) / scale
 
