@@ -33,7 +33,7 @@ class FusionConfig(Section):
     min_confidence: float = Field(0.1, ge=0, le=1)
     """Pixels with a lower confidence take no part."""
 
-    min_support: float = Field(0.45, ge=0)
+    min_support: float = Field(0.55, ge=0)
     """The least summed confidence of the views that agree on a point, less that of the views that contradict it."""
 
     max_disparity_error: float = Field(1.0, gt=0)

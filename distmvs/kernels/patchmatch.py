@@ -41,6 +41,7 @@ from distmvs.kernels.scalars import (
     f32,
     i32,
     least,
+    most,
     pixel_key,
     signed_uniform,
     u32,
@@ -54,6 +55,9 @@ GUESS_ABOVE, JITTER_ABOVE = f32(0.3), f32(0.1)  # costs below which such trials 
 CALM = f32(0.06)  # dissent that a settled pixel ignores
 MAX_STEP = f32(0.7)  # pixels; a bilinear gradient holds no further
 INHERITED = f32(0.9)  # the share of the prior's confidence that a blank pixel keeps by staying there
+COARSER = f32(0.5)  # and that any pixel keeps: foliage and noisy photos may match only at a coarser level
+RANGE_SLACK = f32(2)  # a surface may be followed this far beyond the planned depth range
+BEYOND_RANGE = f32(0.1)  # the cost of lying farther still, so that only what really matches there stays there
 HORIZON = f32(1e-3)  # the disparity that stands for infinity
 
 
@@ -103,7 +107,7 @@ def _jitter(search: Search, key: int, draw: int, plane: Plane) -> Plane:
 
 @device_function
 def _within_limits(search: Search, plane: Plane) -> Plane:
-    disparity = clamp(plane[0], HORIZON, search.max_disparity)
+    disparity = clamp(plane[0], HORIZON, RANGE_SLACK * search.max_disparity)
     steepest = MAX_SLANT * disparity / search.focal
     return disparity, clamp(plane[1], -steepest, steepest), clamp(plane[2], -steepest, steepest)
 
@@ -165,6 +169,8 @@ def visit(
         plane = _within_limits(search, plane)
         penalty = smoothness * dissent(scratch, plane[0])
         penalty += loyalty * belief * least(abs(plane[0] - expected) * HALF, ONE)
+        if plane[0] * RANGE_SLACK < search.min_disparity:
+            penalty += BEYOND_RANGE
         if penalty >= best_total:
             continue
         one = other = verdict(scratch, patch, sources, maps, first, x, y, plane)
@@ -195,14 +201,15 @@ def visit(
                 best_second, second_match = source, match
 
     gap = expected - best[0]
-    belief /= ONE + gap * gap  # a prior that was left behind has no more say
-    hold = loyalty * belief
+    kinship = ONE / (ONE + gap * gap)  # a prior that was left behind has no more say
+    hold = loyalty * belief * kinship
     step = clamp((pull + hold * gap) / (weight + hold + f32(0.02)), -MAX_STEP, MAX_STEP)
     cost = pair_cost(first_match[0], second_match[0])
     matched = clamp(ONE - f32(1.1) * first_match[0] - HALF * cost, ZERO, ONE) * (ONE - HALF * blankness)
-    field[row, column, DISPARITY] = clamp(best[0] + step, HORIZON, search.max_disparity)
+    coarser = COARSER * prior[row, column, 1] * kinship
+    field[row, column, DISPARITY] = clamp(best[0] + step, HORIZON, RANGE_SLACK * search.max_disparity)
     field[row, column, SLOPE_X], field[row, column, SLOPE_Y] = best[1], best[2]
-    field[row, column, CONFIDENCE] = matched + (ONE - matched) * INHERITED * belief
+    field[row, column, CONFIDENCE] = most(matched + (ONE - matched) * INHERITED * belief * kinship, coarser)
     field[row, column, WEIGHT] = weight + hold + f32(0.01)
     field[row, column, COST] = cost
     field[row, column, FIRST_VIEW], field[row, column, SECOND_VIEW] = f32(best_first), f32(best_second)

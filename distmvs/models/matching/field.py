@@ -12,14 +12,12 @@ from distmvs.cache import ByteCache
 from distmvs.geometry import Camera, DepthMap, DepthRange
 from distmvs.kernels import planes
 from distmvs.kernels.device import Array, Device
-from distmvs.kernels.patchmatch import Search, visit
+from distmvs.kernels.patchmatch import RANGE_SLACK, Search, visit
 from distmvs.kernels.plane_fit import fit_planes
 from distmvs.kernels.planes import lens_of
 from distmvs.kernels.scalars import floats
 from distmvs.models.matching.packing import pack_guide, pack_source_maps, pack_sources, pixel_mapping
 from distmvs.scene.photo import Photo
-
-RANGE_SLACK = 2.0  # a surface may be followed this far beyond the planned depth range
 
 
 @dataclass(frozen=True)
@@ -81,7 +79,7 @@ class PlaneField:
     def to_map(self, depth_range: DepthRange) -> DepthMap:
         """What lies far beyond the range, as clouds do, gets no depth."""
         arrays = [self.device.empty(shape) for shape in (self.shape, (*self.shape, 3), self.shape)]
-        scales = floats(self.unit, self.unit / (depth_range.far * RANGE_SLACK))
+        scales = floats(self.unit, self.unit / (depth_range.far * float(RANGE_SLACK)))
         self.device.launch(planes.map_from_planes, self.shape, self.planes, *arrays, lens_of(self.camera), *scales)
         depth, normal, confidence = map(self.device.download, arrays)
         return DepthMap(depth, normal, confidence, self.camera)

@@ -9,7 +9,8 @@ from distmvs.cache import ByteCache
 from distmvs.geometry import DepthMap, DepthRange, Window
 from distmvs.geometry.frustum import window_seen
 from distmvs.kernels.device import Device
-from distmvs.models.matching.field import RANGE_SLACK, PlaneField, Sweep, typical_baseline
+from distmvs.kernels.patchmatch import RANGE_SLACK
+from distmvs.models.matching.field import PlaneField, Sweep, typical_baseline
 from distmvs.models.matching.packing import halved, pixel_mapping
 from distmvs.models.refinement.doubts import clear_open_space, clear_speckles
 from distmvs.scene.photo import Photo
@@ -31,7 +32,6 @@ def refine_tile(
     cache: ByteCache,
 ) -> DepthMap:
     top = max(round(math.log2(reference.camera.width / first.camera.width)), 0)
-    depth_range = DepthRange(depth_range.near / RANGE_SLACK, depth_range.far)
     field = PlaneField.from_map(device, first, typical_baseline(reference.camera, sources))
     padded = window.grown(HALO << top).intersection(reference.camera.window)
     if padded != reference.camera.window:
@@ -62,5 +62,5 @@ def enlarge_tile(window: Window, reference: Photo, first: DepthMap) -> DepthMap:
 
 
 def _part_seen(source: Photo, tile: Photo, depth_range: DepthRange, margin: int) -> Photo:
-    window = window_seen(tile.camera, DepthRange(depth_range.near, math.inf), source.camera, margin)
+    window = window_seen(tile.camera, DepthRange(depth_range.near / RANGE_SLACK, math.inf), source.camera, margin)
     return source.cropped(Window(0, 0, 1, 1) if window.is_empty else window)
