@@ -14,6 +14,9 @@ class Settings(NetworkSettings):
     plane_disparity: float = Field(4.0, gt=0)
     """From one plane to the next, a pixel moves by this many photo pixels in the average source."""
 
+    usual_planes: int = Field(96, ge=8)
+    """A range that would take more planes has them spaced more widely instead, by up to twice."""
+
     max_planes: int = Field(384, ge=8, le=1024)
     """Bounds the time that a very wide depth range takes."""
 

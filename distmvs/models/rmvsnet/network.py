@@ -187,7 +187,13 @@ class RMVSNet(Network):
 def choose_planes(rig: Rig, settings: Settings) -> Ladder:
     if settings.planes:
         return _fixed_planes(rig, settings.planes, inverse=True)
-    return Ladder.of(rig, Planes(count=settings.max_planes, disparity=settings.plane_disparity / STRIDE), STRIDE)
+    close, wide = (
+        Ladder.of(rig, Planes(count=settings.max_planes, disparity=factor * settings.plane_disparity / STRIDE), STRIDE)
+        for factor in (1, 2)
+    )
+    if close.count <= settings.usual_planes:
+        return close
+    return wide if wide.count >= settings.usual_planes else _fixed_planes(rig, settings.usual_planes, inverse=True)
 
 
 def _planes_for_training(rig: Rig) -> int:

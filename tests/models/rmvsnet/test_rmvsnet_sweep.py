@@ -91,7 +91,10 @@ def test_the_paper_presets_depths_are_planes_evenly_spaced_in_inverse_depth(faca
 def test_the_plane_count_follows_from_the_geometry(facade):
     rig = rig_of(facade)
     wide, wider = (replace(rig, translation=rig.translation * rig.translation.new_tensor([k, k, 0])) for k in (4, 8))
-    assert choose_planes(wider, Settings()).count == pytest.approx(2 * choose_planes(wide, Settings()).count, abs=3)
+    count, doubled = (choose_planes(each, Settings(usual_planes=999)).count for each in (wide, wider))
+    assert doubled == pytest.approx(2 * count, abs=3)
+    assert choose_planes(wider, Settings(usual_planes=doubled - 5)).count == doubled - 5
+    assert choose_planes(wider, Settings(usual_planes=8)).count == pytest.approx(count, abs=1)
     assert choose_planes(wider, Settings(max_planes=10)).count == 10
 
 
