@@ -28,7 +28,7 @@ class RuntimeConfig(Section):
     """1, a fraction, or 0 for none. Without it, 1 if the cluster has a GPU when the run starts."""
 
     cache_mb: int = Field(500, ge=0)
-    """Each actor's memory for photos, their features and depth maps."""
+    """The most memory that each actor spends on photos, their features and depth maps."""
 
     scratch_mb: int = Field(4000, ge=0)
     """Each actor's local disk for what it has fetched from object storage, and as much again for large photos."""

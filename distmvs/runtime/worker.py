@@ -24,6 +24,7 @@ from distmvs.errors import DistmvsError, InputError
 from distmvs.fusion import cells
 from distmvs.fusion.consistency import owned_points
 from distmvs.fusion.records import Neighbour, OwnedPoints
+from distmvs.geometry import Camera
 from distmvs.kernels.device import CpuDevice, open_device
 from distmvs.location import Location, StorageError, without_secrets
 from distmvs.models.interface import Model
@@ -43,6 +44,7 @@ from distmvs.store.tiles import MapWriter
 T = TypeVar("T")
 Made = tuple[Finished, dict[str, Any]]  # an object and its record
 
+_CACHE_BYTES_PER_PIXEL = 5000  # of one view: room for the photos, features and maps of about a hundred
 _REACH = 1000  # times a view's far depth; points beyond it are dropped as wild
 
 # torch, Numba's CUDA driver and OpenCV each have an exception of their own for it.
@@ -64,7 +66,8 @@ class Worker:
         self.out, self.config, self.shape = out, config, shape
         self.cpu = CpuDevice(shape.threads)
         self.device = open_device(gpu=True) if shape.gpus else self.cpu
-        self._cache_bytes = (config.runtime.cache_mb << 20) // (4 if shape.frugal else 1)
+        self._cache_limit = (config.runtime.cache_mb << 20) // (4 if shape.frugal else 1)
+        self._cache_bytes = 0  # until a view says how much is of use
         self.inputs = Inputs(out, config.max_size, self._cache_bytes, config.runtime.scratch_mb << 20)
         self._models: dict[str, Model] = {}
         self._loading, self._network = threading.Lock(), threading.Lock()
@@ -76,6 +79,8 @@ class Worker:
         clock = _Clock(time.perf_counter())
         try:
             self._require_store()
+            if isinstance(step, Estimate | Refine | Check):
+                self._fit_cache(step.view.camera.limited_to(self.config.max_size))
             with self._without_caches() if frugal else nullcontext():
                 size, record = self._inspect(step) if isinstance(step, Inspect) else self._publish(step, clock)
         except Exception as error:
@@ -166,6 +171,15 @@ class Worker:
                 if torch := sys.modules.get("torch"):
                     torch.set_num_threads(self.shape.threads)
             return self._models[name]
+
+    def _fit_cache(self, camera: Camera) -> None:
+        """With small views the whole budget would hold thousands, and memory would follow the scene's size."""
+        useful = min(camera.width * camera.height * _CACHE_BYTES_PER_PIXEL, self._cache_limit)
+        with self._loading:
+            if useful > 1.5 * self._cache_bytes:
+                self._cache_bytes = useful
+                self._models.clear()  # they hold the old cache
+                self.inputs.reset_cache(useful)
 
     def _require_store(self) -> None:
         self._sees_store = self._sees_store or layout.is_claimed(self.out)
