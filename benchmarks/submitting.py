@@ -23,14 +23,15 @@ def main() -> None:
         folder = Path(name)
         scene, job = folder / "scene", folder / "job.yaml"
         write_town(scene, views=6, width=160, height=120, flight="nadir")
-        job.write_text(json.dumps({"scene": str(scene)}))
+        job.write_text(json.dumps({"scene": str(scene), "settings": {"model": "photometric"}}))
 
         def seconds(*arguments: object) -> float:
             command, started = [sys.executable, "-m", "distmvs", *map(str, arguments)], time.perf_counter()
             subprocess.run(command, env=os.environ | head.env, check=True, stdout=sys.stderr)
             return time.perf_counter() - started
 
-        run = median(seconds("run", scene, folder / f"run-{n}", "--address", head.address) for n in range(REPEATS))
+        options = "--address", head.address, "--model", "photometric"
+        run = median(seconds("run", scene, folder / f"run-{n}", *options) for n in range(REPEATS))
         submit = median(seconds("submit", job, "--set", f"out={folder}/job-{n}") for n in range(REPEATS))
     print(json.dumps({"run_seconds": run, "submit_seconds": submit, "added_seconds": submit - run}))
 

@@ -21,6 +21,7 @@ from distmvs.location import Location
 from distmvs.runtime.tune.reconstruction import Reconstruction
 
 SPACE = yaml.safe_load((Path(__file__).parents[1] / "jobs/tune-fusion.yaml").read_text())["space"]
+SETTINGS = {"runtime.in_process": True}
 POOR = {"min_views": 5, "min_confidence": 0.7, "min_support": 2.5, "max_disparity_error": 0.2}
 
 app = typer.Typer(help=__doc__, rich_markup_mode=None)
@@ -43,7 +44,7 @@ def varied_settings(count: int = 30) -> list[dict]:
 def ranking(scene: str, truth: str, work: Path) -> None:
     scores = {}
     for given in (None, truth):
-        job = {"scene": scene, "truth": given, "out": str(work), "space": SPACE, "settings": {"runtime.in_process": 1}}
+        job = {"scene": scene, "truth": given, "out": str(work), "space": SPACE, "settings": SETTINGS}
         subject = Reconstruction(parse_job(job))
         subject.prepare(Location.of(work))
         scores[subject.quality] = [list(subject.trial(1, changes))[-1]["quality"] for changes in varied_settings()]

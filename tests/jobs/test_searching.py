@@ -64,7 +64,9 @@ def test_failed_trials_are_survived_and_time_is_traded(cli, job_file, tiny_town,
     out = tmp_path / "search"
     space = {"max_size": [80, 160], "scene.images": [None, str(tmp_path / "no photos")]}
     values = {"scene": str(tiny_town), "truth": str(tiny_town), "out": str(out), "space": space}
-    process = cli.start("tune", job_file(**values, trials=12, time_weight=100, parallel_trials=2))
+    process = cli.start(
+        "tune", job_file(**values, settings={"model": "photometric"}, trials=12, time_weight=100, parallel_trials=2)
+    )
     read_until(process, "Trial ")
     actors = []
     for child in psutil.Process(process.pid).children(recursive=True):

@@ -51,7 +51,6 @@ def test_two_workers_match_one_although_one_is_killed(cli, job_file, tiny_traini
     train(TrainConfig(**settings | {"recipe": settings["recipe"] | {"batch_size": 1}}), Location.of(tmp_path / "half"))
     (one, alone), (two, together), (half, _) = (trained(tmp_path / name) for name in ("one", "two", "half"))
     moved = (one - flat(build_network(trainable_spec(config.model), config).state_dict())).norm()
-    print(output, (one - two).norm() / moved, (one - half).norm() / moved, alone["history"], together["history"])
     for row, expected in zip(together["history"], alone["history"], strict=True):
         assert row["loss"] == pytest.approx(expected["loss"], rel=0.03)
         assert row["within_1px"] == pytest.approx(expected["within_1px"], abs=1.5)

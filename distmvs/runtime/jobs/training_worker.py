@@ -59,7 +59,7 @@ class Watcher(ray.train.UserCallback):
         for error in worker_exceptions.values():
             if isinstance(known := getattr(error, "_base_exc", error), DistmvsError):
                 raise known
-        print(f"Worker {min(worker_exceptions)} failed; the workers restart from the last checkpoint", flush=True)
+        print("A worker failed; the workers restart from the last checkpoint", flush=True)
 
 
 class PrivateTrainer(TorchTrainer):
