@@ -17,8 +17,7 @@ def working_photo(photo: Photo, settings: NetworkSettings, multiple: int, zoom: 
     """At the size that the settings give it, times `zoom`."""
     camera = photo.camera
     megapixels = camera.width * camera.height / 1e6
-    factor = max(settings.scale, min(math.sqrt(settings.min_megapixels / megapixels), 2))
-    factor = zoom * min(factor, math.sqrt(settings.max_megapixels / megapixels))
+    factor = zoom * min(settings.scale, math.sqrt(settings.max_megapixels / megapixels))
     factor = min(factor, math.sqrt(2 * settings.max_megapixels / megapixels))
     width, height = (max(round(side * factor / multiple), 2) * multiple for side in (camera.width, camera.height))
     resized = photo.resized(width, height)

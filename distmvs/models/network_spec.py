@@ -37,9 +37,6 @@ class NetworkSettings(Section):
     scale: float = Field(1.0, gt=0, le=2)
     """The size at which the network sees a photo, as a share of the photo's sides."""
 
-    min_megapixels: float = Field(0.0, ge=0)
-    """Photos that would be smaller are enlarged towards this, to at most twice their size, for a finer map."""
-
     max_megapixels: float = Field(2.0, gt=0)
     """Photos that would still be larger are reduced to this, which bounds the network's memory."""
 
