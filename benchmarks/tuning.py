@@ -52,13 +52,15 @@ def ranking(scene: str, truth: str, work: Path) -> None:
 
 
 @app.command()
-def recovery(scene: str, truth: str, work: Path, trials: int = 30) -> None:
+def recovery(scene: str, truth: str, work: Path, trials: int = 30, model: str = "auto") -> None:
     """WORK must be new. Both F1s are of whole runs."""
     work.mkdir(parents=True)
-    job = {"scene": scene, "truth": truth, "out": str(work / "search"), "settings": {"fusion": POOR}, "space": SPACE}
-    (work / "job.yaml").write_text(yaml.safe_dump(job | {"trials": trials}))
+    job = {"scene": scene, "truth": truth, "out": str(work / "search"), "space": SPACE}
+    (work / "job.yaml").write_text(
+        yaml.safe_dump(job | {"trials": trials, "settings": {"model": model, "fusion": POOR}})
+    )
     figures = {"search_seconds": _seconds("tune", work / "job.yaml")}
-    figures["run_seconds"] = _seconds("run", scene, work / "run")
+    figures["run_seconds"] = _seconds("run", scene, work / "run", "--model", model)
     figures["default_f1"] = evaluate(work / "run", truth)["f1"]
     _seconds("run", scene, work / "run", "--config", work / "search/best.yaml")
     figures["tuned_f1"] = evaluate(work / "run", truth)["f1"]

@@ -77,7 +77,8 @@ def test_failed_trials_are_survived_and_time_is_traded(cli, job_file, tiny_town,
     assert process.wait() == 0, output
     rows = table(out)
     failed = [row for row in rows if row["state"] == "failed"]
-    assert len(rows) == 12 and failed and all("no photos" in row["error"] for row in failed)
+    by_input = [row for row in failed if "holds none of the project's" in row["error"]]
+    assert len(rows) == 12 and by_input and len(failed) <= len(by_input) + 1  # the one that was killed
     assert load_settings(Config, str(out / "best.yaml")).max_size == 80
     assert len(list((out / "front").iterdir())) >= 2
 

@@ -18,7 +18,8 @@ from distmvs.training.config import TrainConfig
 from distmvs.training.data import with_default_pool
 
 _START_SECONDS = 60  # that Ray Train waits for its workers, each time that it tries
-_PRIVATE_SETTINGS = {"RAY_TRAIN_METRICS_ENABLED": "0", "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0"}
+_TRAIN_SETTINGS = {"RAY_TRAIN_ENABLE_PRINT_PATCH": "0"}
+_LOOPBACK_SETTINGS = {"RAY_TRAIN_METRICS_ENABLED": "0", "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0"}
 
 
 def train_on_ray(job: TrainJob, address: str | None = None) -> checkpoint.Progress:
@@ -28,13 +29,13 @@ def train_on_ray(job: TrainJob, address: str | None = None) -> checkpoint.Progre
     is_private = session.is_private(address)
     with (
         session.connected(address, agents=True),
-        session.environment({"RAY_TRAIN_ENABLE_PRINT_PATCH": "0"} | (_PRIVATE_SETTINGS if is_private else {})),
+        session.environment(_TRAIN_SETTINGS),
         tempfile.TemporaryDirectory(prefix="distmvs-train-") as folder,  # for Ray Train's controller alone
     ):
         import ray
 
         train, torch_train = require("ray.train", "tune"), require("ray.train.torch", "tune")
-        from distmvs.runtime.jobs.training_worker import PrivateTrainer, Watcher, work
+        from distmvs.runtime.jobs.training_worker import LoopbackTrainer, Watcher, work
 
         has_gpus = config.device == "cuda" or (config.device == "auto" and "GPU" in ray.cluster_resources())
         gpus = int(has_gpus) if job.gpus_per_worker is None else job.gpus_per_worker
@@ -42,7 +43,8 @@ def train_on_ray(job: TrainJob, address: str | None = None) -> checkpoint.Progre
             require_room_here(f"workers={job.workers}", job.workers * job.cpus_per_worker, job.workers * gpus)
         config = config.model_copy(update={"device": "cuda" if gpus else "cpu"})
         resources = {"CPU": job.cpus_per_worker} | ({"GPU": gpus} if gpus else {})
-        trainer = (PrivateTrainer if is_private else torch_train.TorchTrainer)(
+        is_on_loopback = all(node["NodeManagerAddress"] == "127.0.0.1" for node in ray.nodes())
+        trainer = (LoopbackTrainer if is_on_loopback else torch_train.TorchTrainer)(
             work,
             train_loop_config={"config": config, "out": out, "threads": job.cpus_per_worker},
             scaling_config=train.ScalingConfig(
@@ -59,7 +61,8 @@ def train_on_ray(job: TrainJob, address: str | None = None) -> checkpoint.Progre
             ),
         )
         try:
-            trainer.fit()
+            with session.environment(_LOOPBACK_SETTINGS if is_on_loopback else {}):
+                trainer.fit()
         except train.TrainingFailedError as error:
             if isinstance(known := getattr(error, "controller_failure", None), DistmvsError):
                 raise known from None

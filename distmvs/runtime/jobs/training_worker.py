@@ -62,8 +62,8 @@ class Watcher(ray.train.UserCallback):
         print("A worker failed; the workers restart from the last checkpoint", flush=True)
 
 
-class PrivateTrainer(TorchTrainer):
-    """For a private Ray, which has nothing to clean up after it, and no dashboard for Ray Train's cleaner to ask."""
+class LoopbackTrainer(TorchTrainer):
+    """For a Ray on this machine alone. It may have no dashboard, which Ray Train's cleaner would look for."""
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, torch_config=_Loopback(), **options)

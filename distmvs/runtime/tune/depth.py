@@ -2,6 +2,8 @@
 
 import json
 import posixpath
+from collections import defaultdict
+from statistics import fmean, median
 from typing import Any
 
 from distmvs.config import Config
@@ -38,8 +40,12 @@ def make_depth(scene: Scene, store: Location, config: Config, progress: bool = F
     runtime = config.runtime.model_copy(update={"report": False})
     usual = config.model_copy(update={"fusion": FusionConfig(), "runtime": runtime})
     result = reconstruct(scene, store, usual, progress=progress, make_worker=CostedWorker)
-    costs = [cost for view in result.views.values() if (cost := _cost(store, view.path)) is not None]
-    return result, sum(costs) * len(result.views) / len(costs)
+    by_model = defaultdict(list)
+    for view in result.views.values():
+        if (cost := _cost(store, view.path)) is not None:
+            by_model[view.model].append(cost)
+    # Medians, because a worker's first maps also pay for loading or compiling the kernels.
+    return result, len(result.views) * fmean(map(median, by_model.values()), list(map(len, by_model.values())))
 
 
 def _cost(store: Location, path: str) -> float | None:

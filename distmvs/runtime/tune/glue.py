@@ -129,8 +129,8 @@ class Recorder(tune.Callback):
 
     def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
         record, error = self._record(trial), trial.get_error()
-        lines = str(getattr(error, "cause", None) or error).strip().splitlines()
-        record.error = without_secrets(lines[0] if lines else type(error).__name__)
+        lines = str(getattr(error, "cause", None) or error or "").strip().splitlines()
+        record.error = without_secrets(lines[0]) if lines else "it lost its worker"
         self._ended(record)
 
     def on_trial_recover(self, iteration: int, trials: list[Any], trial: Any, **info: Any) -> None:
