@@ -102,4 +102,5 @@ class Camera:
 
     @classmethod
     def from_json(cls, record: dict[str, Any]) -> Camera:
-        return cls(**record | {name: np.array(record[name], np.float64) for name in ("rotation", "translation")})
+        pose: dict[str, Any] = {name: np.array(record[name], np.float64) for name in ("rotation", "translation")}
+        return cls(**record | pose)

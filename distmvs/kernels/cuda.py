@@ -17,7 +17,7 @@ SCRATCH = 1
 
 
 def _thread(rows: int, columns: int, arguments: tuple[Any, ...]) -> None:
-    column, row = cuda.grid(2)
+    column, row = cuda.grid(2)  # type: ignore[call-arg, var-annotated]
     scratch = cuda.local.array(SCRATCH, np.float32)
     if row < rows and column < columns:
         body(row, column, scratch, *arguments)

@@ -37,7 +37,7 @@ class CpuDevice:
         self._pool = ThreadPoolExecutor(threads, thread_name_prefix="kernel")
 
     def upload(self, array: np.ndarray) -> Array:
-        return np.require(array, requirements="CW")
+        return np.require(array, requirements=("C", "W"))
 
     def download(self, array: Array) -> np.ndarray:
         return array

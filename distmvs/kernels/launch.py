@@ -26,7 +26,8 @@ FAST_MATH = {"nsz", "arcp", "contract", "afn", "reassoc"}
 def device_function(function: F) -> F:
     """A function that kernels call. It allocates nothing, and every float in it is explicitly float32."""
     options: dict[str, Any] = {"fastmath": FAST_MATH, "error_model": "numpy", "forceinline": True, "_nrt": False}
-    return numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **options)(function)
+    options |= {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return numba.njit(**options)(function)
 
 
 class Kernel:
@@ -92,7 +93,7 @@ SCRATCH = 1
 
 
 def _rows(first_row: int, end_row: int, columns: int, arguments: tuple[Any, ...]) -> None:
-    scratch = numba.carray(_stack_floats(SCRATCH), SCRATCH)
+    scratch = numba.carray(_stack_floats(SCRATCH), SCRATCH)  # type: ignore[call-arg]
     for row in range(first_row, end_row):
         for column in range(columns):
             body(row, column, scratch, *arguments)

@@ -78,7 +78,7 @@ class Space:
 
 def _flat(given: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Names may be nested, as in a file of settings."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, values in given.items():
         is_group = isinstance(values, dict) and values and all(isinstance(v, dict | list) for v in values.values())
         flat |= _flat(values, f"{prefix}{name}.") if is_group else {f"{prefix}{name}": values}

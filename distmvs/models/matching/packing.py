@@ -30,7 +30,7 @@ def pack_guide(photo: Photo) -> np.ndarray:
     """[(H + 2 MARGIN) * (W + 2 MARGIN)] uint32 of red, green, blue and grey; 0 where masked."""
     pixels = cv2.cvtColor(photo.rgb, cv2.COLOR_RGB2RGBA)
     pixels[..., 3] = _grey(photo)
-    return _words(cv2.copyMakeBorder(pixels, *[MARGIN] * 4, cv2.BORDER_REPLICATE), photo.valid, MARGIN)
+    return _words(cv2.copyMakeBorder(pixels, MARGIN, MARGIN, MARGIN, MARGIN, cv2.BORDER_REPLICATE), photo.valid, MARGIN)
 
 
 def pack_texels(photo: Photo) -> np.ndarray:

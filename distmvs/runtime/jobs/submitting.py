@@ -30,8 +30,9 @@ def submit(job: Job, cluster: Cluster, say: Callable[[str], None], any_version: 
         )
     about = {"distmvs": job.kind, "out": values["out"].rstrip("/"), "fingerprint": fingerprint(values)}
     for other in cluster.jobs():
-        if not other.status.is_terminal() and other.metadata["out"] == about["out"]:
-            if other.metadata["fingerprint"] != about["fingerprint"]:
+        theirs = other.metadata or {}
+        if not other.status.is_terminal() and theirs["out"] == about["out"]:
+            if theirs["fingerprint"] != about["fingerprint"]:
                 remedy = f"Wait for it, or end it with: distmvs submit --stop {other.submission_id}"
                 raise InputError(about["out"], "is being written by another job", remedy)
             say("This job is running already")
@@ -50,8 +51,8 @@ def listing(cluster: Cluster) -> list[dict[str, Any]]:
             "id": job.submission_id,
             "status": str(job.status).lower(),
             "exit_code": job.driver_exit_code,
-            "started": datetime.fromtimestamp(job.start_time / 1000).astimezone().isoformat(timespec="seconds"),
-            "out": job.metadata["out"],
+            "started": datetime.fromtimestamp((job.start_time or 0) / 1000).astimezone().isoformat(timespec="seconds"),
+            "out": (job.metadata or {})["out"],
         }
         for job in cluster.jobs()
     ]

@@ -69,7 +69,7 @@ class LoopbackTrainer(TorchTrainer):
         super().__init__(*arguments, torch_config=_Loopback(), **options)
 
     def _create_default_callbacks(self) -> list[Any]:
-        callbacks = super()._create_default_callbacks()
+        callbacks = super()._create_default_callbacks()  # type: ignore[misc]
         return [callback for callback in callbacks if type(callback).__name__ != "PlacementGroupCleanerCallback"]
 
 
@@ -82,8 +82,9 @@ class _Loopback(TorchConfig):
 
 
 class _LoopbackBackend(_TorchBackend):
-    def on_start(self, worker_group: Any, backend_config: TorchConfig) -> None:
-        file = os.path.join(ray._private.worker._global_node.get_session_dir_path(), uuid.uuid4().hex)
+    def on_start(self, worker_group: Any, backend_config: Any) -> None:
+        node: Any = ray._private.worker._global_node
+        file = os.path.join(node.get_session_dir_path(), uuid.uuid4().hex)
         backend = "nccl" if worker_group.get_resources_per_worker().get("GPU") else "gloo"
         size, timeout = len(worker_group), backend_config.timeout_s
         ray.get([worker_group.execute_single_async(n, _meet, backend, n, size, file, timeout) for n in range(size)])

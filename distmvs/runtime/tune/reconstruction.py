@@ -32,7 +32,7 @@ from distmvs.tuning.sample import choose_views, sample_of
 from distmvs.tuning.space import Space
 
 # The part that a job names chooses the sample, whose runs are then whole.
-_WHOLE = {"scene.views": [], "scene.box": None, "scene.polygon": None}
+_WHOLE: dict[str, Any] = {"scene.views": [], "scene.box": None, "scene.polygon": None}
 
 
 @dataclass(eq=False)
