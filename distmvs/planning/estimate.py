@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 # Per megapixel of reference views, from the start of a run to its fused points.
-CORE_SECONDS = {"photometric": 3.5}
-OTHER_MODEL_CORE_SECONDS = 12.0
+CORE_SECONDS = {"photometric": 3.0, "patchmatch-rl": 8.0}
+OTHER_MODEL_CORE_SECONDS = 4.5
 POSE_CORE_SECONDS = 5.0  # per photo that has no pose yet
 START_UP_SECONDS = 2.5
 TILE_BYTES_PER_PIXEL = 6.0

@@ -4,7 +4,7 @@ from distmvs.config import Config
 from distmvs.geometry import DepthRange
 from distmvs.planning.sources import Choice
 
-SPARSE_SOURCES = 3
+SPARSE_SOURCES = 2
 WIDE_ANGLE = 20.0  # degrees
 WIDE_RANGE = 8.0  # far over near
 

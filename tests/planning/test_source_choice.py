@@ -1,10 +1,14 @@
 import numpy as np
+import pytest
 from known_surfaces import camera_at, true_map
 
+from distmvs.config import Config
 from distmvs.config.stages import PlanConfig
+from distmvs.geometry import DepthRange
 from distmvs.location import Location
 from distmvs.planning.depth_range import depth_range_of
-from distmvs.planning.sources import Covisibility, choose_sources
+from distmvs.planning.routing import choose_model
+from distmvs.planning.sources import Choice, Covisibility, choose_sources
 from distmvs.scene.scene import Scene, SparsePoints, View
 
 
@@ -42,3 +46,13 @@ def test_outliers_do_not_spoil_the_depth_range():
     assert depth_range_of(np.r_[depths, [1e4] * 10, [0.01] * 10, -5]) == depth_range_of(depths)
     near, far = depth_range_of(depths)
     assert 5 < near < 10 < 20 < far < 40
+
+
+@pytest.mark.parametrize(
+    ("sources", "angle", "far", "model"),
+    [(2, 35, 3, "patchmatch-rl"), (6, 35, 3, "photometric"), (6, 8, 12, "rmvsnet"), (1, 5, 3, "rmvsnet")],
+)
+def test_auto_routes_by_the_view_s_own_geometry(sources, angle, far, model):
+    view = DepthRange(1, far), Choice(list(range(sources)), [], angle)
+    assert choose_model(Config(), *view)[0] == model
+    assert choose_model(Config(model="transmvsnet"), *view)[0] == "transmvsnet"
